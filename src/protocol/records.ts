@@ -1,0 +1,87 @@
+// What a hook saw and did, in order. The daemon plans from these, and the recorder turns them into traces and timelines.
+import { ProtocolError, Reader } from './wire.js';
+
+/** Where a piece's bytes are. Donor `i` of the hook's `hello` is `FIRST_DONOR + i`. */
+export type Place = number;
+export const CARD: Place = 0;
+export const HOST: Place = 1;
+export const FIRST_DONOR: Place = 2;
+
+/** Ids only grow, from 1. A block starts `offset` bytes into its first frame. Streams are numbered from 0. */
+export interface AllocRecord {
+  type: 'alloc';
+  id: number;
+  stream: number;
+  bytes: number;
+  offset: number;
+}
+
+export interface LaunchRecord {
+  type: 'launch';
+  /** Counts the launches of this context, from 0. */
+  serial: number;
+  stream: number;
+  kernel: number;
+  /** The host's monotonic clock when the job made the call, from the hook's start. */
+  atNs: number;
+  /** How many of the named blocks had data that was not on the card, nor on its way. */
+  faults: number;
+  /** Whether the launch was made to wait for a copy. */
+  waited: boolean;
+  /** Ids of the allocations that it names, small ones too, ascending. */
+  names: number[];
+}
+
+export type HookRecord =
+  /** Forget all before: the allocations that are live now follow. */
+  | { type: 'reset' }
+  | AllocRecord
+  | { type: 'free'; id: number; stream: number }
+  | LaunchRecord
+  /** Comes before a kernel's first launch, and only while a recorder listens. */
+  | { type: 'kernel'; kernel: number; name: string }
+  | { type: 'copy'; from: Place; to: Place; bytes: number }
+  /** Calls that created, mapped, unmapped or released memory. */
+  | { type: 'mapped'; calls: number }
+  /** The hook began to follow a plan. */
+  | { type: 'plan'; id: number }
+  // Times are on the GPU's clock, leave waits out, and arrive some time after the record that they belong to.
+  | { type: 'launchTime'; serial: number; startNs: number; durationNs: number }
+  | { type: 'copyTime'; from: Place; to: Place; bytes: number; startNs: number; durationNs: number };
+
+/** The tags are those of `Record` in native/uvm_hooks/link/journal.h. */
+function readRecord(reader: Reader): HookRecord {
+  const next = (): number => reader.number();
+  const tag = next();
+  switch (tag) {
+    case 0:
+      return { type: 'reset' };
+    case 1:
+      return { type: 'alloc', id: next(), stream: next(), bytes: next(), offset: next() };
+    case 2:
+      return { type: 'free', id: next(), stream: next() };
+    case 3: {
+      const [serial, stream, kernel, atNs, faults, waited] = [next(), next(), next(), next(), next(), next() > 0];
+      return { type: 'launch', serial, stream, kernel, atNs, faults, waited, names: reader.list(next) };
+    }
+    case 4:
+      return { type: 'kernel', kernel: next(), name: reader.text() };
+    case 5:
+      return { type: 'copy', from: next(), to: next(), bytes: next() };
+    case 6:
+      return { type: 'mapped', calls: next() };
+    case 7:
+      return { type: 'plan', id: next() };
+    case 8:
+      return { type: 'launchTime', serial: next(), startNs: next(), durationNs: next() };
+    case 9:
+      return { type: 'copyTime', from: next(), to: next(), bytes: next(), startNs: next(), durationNs: next() };
+    default:
+      throw new ProtocolError(`unknown record ${tag}`);
+  }
+}
+
+export function* decodeRecords(bytes: Uint8Array): Generator<HookRecord> {
+  const reader = new Reader(bytes);
+  while (!reader.done) yield readRecord(reader);
+}
