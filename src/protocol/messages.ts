@@ -44,6 +44,8 @@ export interface Stats {
   cardBytes: number;
   hostBytes: number;
   donorBytes: number[];
+  /** Indexes of the donors that the hook has dropped, because a call or the round trip of a pattern failed there. */
+  failedDonors: number[];
   launches: number;
   faults: number;
   mappingCalls: number;
@@ -85,6 +87,7 @@ export function decodeHookMessage(body: Uint8Array): HookMessage {
         cardBytes: next(),
         hostBytes: next(),
         donorBytes: reader.list(next),
+        failedDonors: reader.list(next),
         launches: next(),
         faults: next(),
         mappingCalls: next(),
@@ -102,10 +105,11 @@ export function decodeHookMessage(body: Uint8Array): HookMessage {
 
 /**
  * What the hook may hold on each donor of its `hello`, in that order, for the next `validMs`. This is also the answer
- * to `hello`, which a starting job waits for briefly so that its first evictions can go to peers.
+ * to `hello`, which a starting job waits for briefly so that its first evictions can go to peers. `lentBytes` is
+ * what borrowers hold of the job's own card, which its default budget counts as free.
  */
-export const encodeLeases = (bytes: readonly number[], validMs: number): Buffer => {
-  const writer = new Writer().number(Tag.leases, validMs);
+export const encodeLeases = (bytes: readonly number[], validMs: number, lentBytes: number): Buffer => {
+  const writer = new Writer().number(Tag.leases, validMs, lentBytes);
   return writer.list(bytes, (lease) => writer.number(lease)).finish();
 };
 
