@@ -1,0 +1,74 @@
+"""What the training scripts share: their options, and a loop that prints a JSON line for each step."""
+
+import argparse
+import contextlib
+import json
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+
+
+def option_parser(description: str | None, *, batch: int, steps: int = 20) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--steps", type=int, default=steps)
+    parser.add_argument("--batch", type=int, default=batch)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--deterministic", action="store_true", help="use only deterministic cuDNN convolutions")
+    parser.add_argument("--save-on-cpu", action="store_true", help="keep activations in host memory")
+    parser.add_argument("--checkpoint", type=Path, help="save the model and the optimizer to this file")
+    parser.add_argument("--checkpoint-every", type=int, default=10, metavar="STEPS")
+    return parser
+
+
+def build(options: argparse.Namespace, make: Callable[[], torch.nn.Module]) -> torch.nn.Module:
+    """Seeds the job, and makes its model directly on the GPU."""
+    torch.manual_seed(options.seed)
+    torch.backends.cudnn.deterministic = options.deterministic
+    with torch.device("cuda"):
+        return make()
+
+
+@contextlib.contextmanager
+def forward_pass(options: argparse.Namespace) -> Iterator[None]:
+    offload = torch.autograd.graph.save_on_cpu(pin_memory=True) if options.save_on_cpu else contextlib.nullcontext()
+    with offload, torch.autocast("cuda", dtype=torch.bfloat16):
+        yield
+
+
+def run_steps(
+    options: argparse.Namespace,
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    step: Callable[[int], float],
+) -> None:
+    """Runs `step`, which returns its loss and so has waited for the GPU. The loss is printed exactly, in hex."""
+    torch.cuda.synchronize()
+    for index in range(options.steps):
+        start = time.perf_counter()
+        loss = step(index)
+        ms = 1000 * (time.perf_counter() - start)
+        peak = torch.cuda.max_memory_allocated()
+        print(json.dumps({"step": index, "loss": loss.hex(), "ms": round(ms, 3), "peakBytes": peak}), flush=True)
+        if options.checkpoint and (index + 1) % options.checkpoint_every == 0:
+            torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, options.checkpoint)
+
+
+def train(
+    options: argparse.Namespace,
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    compute_loss: Callable[[int], torch.Tensor],
+) -> None:
+    """The plain loop: one batch and one update a step."""
+
+    def step(index: int) -> float:
+        with forward_pass(options):
+            loss = compute_loss(index)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    run_steps(options, model, optimizer, step)

@@ -1,0 +1,148 @@
+// The kernel that stands in for every launch of a trace. It checks and restamps each page of the allocations that it is
+// given, and lasts as long as it is told to. The emulator runs the same contract natively.
+import koffi from 'koffi';
+import { allocatePinned, type Driver } from '../../src/cuda/driver.js';
+
+/** As many as fit in the 4 KiB that every GPU allows for arguments. */
+export const MAX_ENTRIES = 160;
+const ENTRY_WORDS = 6;
+const PAGE_SHIFT = 18;
+const THREADS = 512;
+/** A kernel that starts within this long of the last one's end was queued right behind it. */
+const BACK_TO_BACK_NS = 8000;
+
+/**
+ * Thread block `i` takes entry `i`: { u64 address, u64 bytes, u32 expect, u32 write }. The first word of page `p` must
+ * be `expect << 32 | p`, unless `expect` is 0, and becomes `write << 32 | p`.
+ *
+ * A recorded duration includes the cost of the launch. So a kernel that was queued right behind another counts its time
+ * from that one's deadline, which also makes up for kernels too short to be met.
+ */
+const entryPoint = (name: string): string => `
+.visible .entry ${name}(.param .u64 errors, .param .u64 nanoseconds, .param .u32 count,
+                        .param .align 8 .b8 entries[${MAX_ENTRIES * ENTRY_WORDS * 4}]) {
+  .reg .pred %p;
+  .reg .b32 %block, %thread, %count, %expect, %write, %page;
+  .reg .b64 %start, %now, %entry, %address, %bytes, %at, %seen, %stamp, %deadline, %ended;
+  mov.u64 %start, %globaltimer;
+  mov.u32 %block, %ctaid.x;
+  mov.u32 %thread, %tid.x;
+  ld.param.u32 %count, [count];
+  setp.ge.u32 %p, %block, %count;
+  @%p bra WAIT;
+  mov.u64 %entry, entries;
+  mad.wide.u32 %entry, %block, ${ENTRY_WORDS * 4}, %entry;
+  ld.param.u64 %address, [%entry];
+  ld.param.u64 %bytes, [%entry+8];
+  ld.param.u32 %expect, [%entry+16];
+  ld.param.u32 %write, [%entry+20];
+  mov.u32 %page, %thread;
+PAGE:
+  mul.wide.u32 %at, %page, ${2 ** PAGE_SHIFT};
+  setp.ge.u64 %p, %at, %bytes;
+  @%p bra WAIT;
+  add.u64 %at, %at, %address;
+  setp.eq.u32 %p, %expect, 0;
+  @%p bra STAMP;
+  ld.volatile.global.u64 %seen, [%at];
+  mov.b64 %stamp, {%page, %expect};
+  setp.eq.u64 %p, %seen, %stamp;
+  @%p bra STAMP;
+  ld.param.u64 %seen, [errors];
+  red.global.add.u64 [%seen], 1;
+STAMP:
+  mov.b64 %stamp, {%page, %write};
+  st.global.u64 [%at], %stamp;
+  add.u32 %page, %page, ${THREADS};
+  bra PAGE;
+WAIT:
+  or.b32 %thread, %thread, %block;
+  setp.ne.u32 %p, %thread, 0;
+  @%p ret;
+  ld.volatile.global.v2.u64 {%deadline, %ended}, [last];
+  sub.u64 %ended, %start, %ended;
+  setp.lt.u64 %p, %ended, ${BACK_TO_BACK_NS};
+  selp.u64 %start, %deadline, %start, %p;
+  ld.param.u64 %deadline, [nanoseconds];
+  add.u64 %deadline, %deadline, %start;
+SPIN:
+  mov.u64 %now, %globaltimer;
+  setp.lt.u64 %p, %now, %deadline;
+  @%p bra SPIN;
+  st.volatile.global.v2.u64 [last], {%deadline, %now};
+  ret;
+}`;
+
+/** More would only slow the driver's compiler. Beyond this, a trace's kernels share entry points. */
+const MAX_ENTRY_POINTS = 256;
+
+export const replayPtx = (names: readonly string[]): string =>
+  `.version 7.0\n.target sm_60\n.address_size 64\n.global .align 16 .u64 last[2];\n${names.map(entryPoint).join('\n')}\n`;
+
+export interface Allocation {
+  address: number;
+  bytes: number;
+  /** What its pages hold, or 0 before the first launch that names it. */
+  stamp: number;
+}
+
+/** One function for each of a trace's kernel names, so that a replay shows the same variety as the job did. */
+export class ReplayKernels {
+  launches = 0;
+  private lastStamp = 0;
+  private readonly functions = new Map<string, number>();
+  private readonly errors: BigUint64Array;
+  /** The four arguments, end to end: errors, nanoseconds, count (padded) and entries. */
+  private readonly words = new Uint32Array(new ArrayBuffer(24 + MAX_ENTRIES * ENTRY_WORDS * 4));
+  private readonly pointers = BigUint64Array.from([0n, 8n, 16n, 24n], (offset) => koffi.address(this.words) + offset);
+
+  constructor(
+    private readonly driver: Driver,
+    kernels: ReadonlySet<string>,
+  ) {
+    const names = Array.from({ length: Math.min(kernels.size, MAX_ENTRY_POINTS) }, (_, i) => `huvm_replay_${i}`);
+    const module = driver.cuModuleLoadData(replayPtx(names));
+    const handles = names.map((name) => driver.cuModuleGetFunction(module, name));
+    for (const kernel of kernels) this.functions.set(kernel, handles[this.functions.size % handles.length]);
+    const { address, memory } = allocatePinned(driver, 8);
+    this.errors = new BigUint64Array(memory).fill(0n);
+    this.setLong(0, address);
+  }
+
+  /** Of the launches that have finished. */
+  get wrongPages(): number {
+    return Number(this.errors[0]);
+  }
+
+  /** Splits a launch that names too many allocations, and shares its time among the parts. */
+  launch(kernel: string, stream: number, microseconds: number, named: readonly Allocation[]): void {
+    const parts = Math.max(1, Math.ceil(named.length / MAX_ENTRIES));
+    this.setLong(2, Math.round((microseconds * 1000) / parts));
+    for (let part = 0; part < parts; part++) {
+      const count = this.setEntries(named.slice(part * MAX_ENTRIES, (part + 1) * MAX_ENTRIES));
+      const handle = this.functions.get(kernel) ?? 0;
+      this.driver.cuLaunchKernel(handle, Math.max(1, count), 1, 1, THREADS, 1, 1, 0, stream, this.pointers, null);
+      this.launches++;
+    }
+  }
+
+  private setEntries(named: readonly Allocation[]): number {
+    let at = 6;
+    for (const allocation of named) {
+      this.setLong(at, allocation.address);
+      this.setLong(at + 2, allocation.bytes);
+      this.words[at + 4] = allocation.stamp;
+      this.lastStamp = (this.lastStamp % 0xffffffff) + 1;
+      this.words[at + 5] = allocation.stamp = this.lastStamp;
+      at += ENTRY_WORDS;
+    }
+    // An address left over from the launch before would be named again.
+    this.words.fill(0, at, 6 + this.words[4] * ENTRY_WORDS);
+    return (this.words[4] = named.length);
+  }
+
+  private setLong(at: number, value: number): void {
+    this.words[at] = value >>> 0;
+    this.words[at + 1] = value / 2 ** 32;
+  }
+}

@@ -1,0 +1,126 @@
+// Turns a trace into driver calls. This is an ordinary CUDA program: it knows nothing of the hook or the emulator.
+import { deviceName, type Driver, startStopwatch, useDevice } from '../../src/cuda/driver.js';
+import { countSteps, measuredPart, type Trace, type TraceEvent } from '../../src/trace/trace.js';
+import { type Allocation, ReplayKernels } from './kernel.js';
+
+export interface ReplayOptions {
+  /** `async` is cuMemAllocAsync, and `plain` is cuMemAlloc. */
+  allocator: 'async' | 'plain';
+  /** Passes over the repeat section before the stopwatch starts, and after. */
+  warmup: number;
+  repeats: number;
+}
+
+export interface ReplayResult {
+  device: string;
+  wrongPages: number;
+  /** The mean step of each measured pass, and of each pass before them. */
+  stepMs: number[];
+  warmupStepMs: number[];
+  /** What the measured passes held in all. They end the run. */
+  steps: number;
+  launches: number;
+}
+
+const NON_BLOCKING = 1;
+const DISABLE_TIMING = 2;
+const RELEASE_THRESHOLD = 4;
+
+class Player {
+  private readonly live = new Map<number, Allocation>();
+  private readonly streams = new Map([[0, 0]]);
+  private stream = 0;
+  private readonly handover: number;
+
+  constructor(
+    private readonly driver: Driver,
+    private readonly kernels: ReplayKernels,
+    private readonly allocator: ReplayOptions['allocator'],
+  ) {
+    this.handover = driver.cuEventCreate(DISABLE_TIMING);
+  }
+
+  play(event: TraceEvent): void {
+    const { driver, live } = this;
+    if (event.type === 'step') {
+      driver.cuCtxSynchronize();
+      return;
+    }
+    const stream = this.switchTo(event.stream);
+    if (event.type === 'launch') {
+      const named = event.names.map((id) => live.get(id) as Allocation);
+      this.kernels.launch(event.kernel, stream, event.microseconds, named);
+    } else if (event.type === 'alloc') {
+      // Every page needs room for its stamp.
+      const bytes = Math.max(8, Math.ceil(event.bytes / 8) * 8);
+      const address = this.allocator === 'async' ? driver.cuMemAllocAsync(bytes, stream) : driver.cuMemAlloc_v2(bytes);
+      live.set(event.id, { address, bytes, stamp: 0 });
+    } else {
+      const { address } = live.get(event.id) as Allocation;
+      live.delete(event.id);
+      if (this.allocator === 'async') driver.cuMemFreeAsync(address, stream);
+      else driver.cuMemFree_v2(address);
+    }
+  }
+
+  /** A trace does not hold the waits between streams, so each stream waits for the last, which keeps file order. */
+  private switchTo(number: number): number {
+    let stream = this.streams.get(number);
+    if (stream === undefined) this.streams.set(number, (stream = this.driver.cuStreamCreate(NON_BLOCKING)));
+    if (stream !== this.stream) {
+      this.driver.cuEventRecord(this.handover, this.stream);
+      this.driver.cuStreamWaitEvent(stream, this.handover, 0);
+    }
+    return (this.stream = stream);
+  }
+}
+
+/** `onProgress` is given the share of the events that have been issued, at each step. */
+export function replay(
+  driver: Driver,
+  trace: Trace,
+  options: ReplayOptions,
+  onProgress: (share: number) => void,
+): ReplayResult {
+  const device = useDevice(driver, 0);
+  if (options.allocator === 'async') {
+    // As frameworks do. Otherwise the pool gives its memory back at every step.
+    const pool = driver.cuDeviceGetDefaultMemPool(device);
+    driver.cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, BigUint64Array.of(2n ** 64n - 1n));
+  }
+  const names = [...trace.setup, ...trace.repeat].flatMap((event) => (event.type === 'launch' ? [event.kernel] : []));
+  const kernels = new ReplayKernels(driver, new Set(names));
+  const player = new Player(driver, kernels, options.allocator);
+  const lap = startStopwatch(driver);
+
+  const measured = measuredPart(trace);
+  const steps = countSteps(measured);
+  const repeats = trace.repeat.length > 0;
+  const setup = repeats ? trace.setup : trace.setup.slice(0, -measured.length);
+  const [warmup, passes] = repeats ? [options.warmup, options.repeats] : [0, 1];
+  const total = setup.length + (warmup + passes) * measured.length;
+  let played = 0;
+  const time = (events: TraceEvent[]): number => {
+    for (const event of events) {
+      player.play(event);
+      played++;
+      if (event.type === 'step') onProgress(played / total);
+    }
+    driver.cuCtxSynchronize();
+    return lap();
+  };
+  const timePasses = (length: number): number[] => Array.from({ length }, () => time(measured) / steps);
+
+  time(setup);
+  const warmupStepMs = timePasses(warmup);
+  const launchesBefore = kernels.launches;
+  const stepMs = timePasses(passes);
+  return {
+    device: deviceName(driver, device),
+    wrongPages: kernels.wrongPages,
+    stepMs,
+    warmupStepMs,
+    steps: steps * passes,
+    launches: kernels.launches - launchesBefore,
+  };
+}

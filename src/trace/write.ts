@@ -1,0 +1,32 @@
+import { writeFileSync } from 'node:fs';
+import { gzipSync } from 'node:zlib';
+import type { Trace, TraceEvent } from './trace.js';
+
+/** Mangled names run to thousands of characters, and a trace repeats them on every line. */
+const MAX_NAME_LENGTH = 90;
+
+function formatEvent(event: TraceEvent): string {
+  switch (event.type) {
+    case 'alloc':
+      return `alloc ${event.stream} ${event.id} ${event.bytes}`;
+    case 'free':
+      return `free ${event.stream} ${event.id}`;
+    case 'launch': {
+      const name = event.kernel.slice(0, MAX_NAME_LENGTH).replace(/\s/g, '_') || 'unnamed';
+      return `launch ${event.stream} ${event.names.join(',') || '-'} ${name} ${event.microseconds.toFixed(1)}`;
+    }
+    case 'step':
+      return 'mark step';
+  }
+}
+
+export function formatTrace({ setup, repeat }: Trace, comment: string): string {
+  const steady = repeat.length > 0 ? ['mark repeat', ...repeat.map(formatEvent)] : [];
+  return [`# ${comment.replace(/\s+/g, ' ')}`, ...setup.map(formatEvent), ...steady, ''].join('\n');
+}
+
+/** A name that ends in .gz is gzipped. */
+export function writeTrace(file: string, trace: Trace, comment: string): void {
+  const text = formatTrace(trace, comment);
+  writeFileSync(file, file.endsWith('.gz') ? gzipSync(text) : text);
+}
