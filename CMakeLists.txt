@@ -10,3 +10,8 @@ add_compile_options(-Wall -Wextra)
 include_directories(native)
 
 add_subdirectory(native/uvm_hooks)
+
+# Only cmake-js knows where Node's headers are.
+if(CMAKE_JS_VERSION)
+  add_subdirectory(native/addon)
+endif()
