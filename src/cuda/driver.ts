@@ -4,7 +4,7 @@ import koffi from 'koffi';
 import { messageOf, UserError } from '../errors.js';
 
 /** A parameter is an int, an unsigned, a 64-bit number, a text, or the memory of a typed array. */
-const TYPES = { i: 'int', u: 'unsigned', n: 'uint64_t', s: 'const char *', p: 'void *' } as const;
+const TYPES = { i: 'int', u: 'uint32_t', n: 'uint64_t', s: 'const char *', p: 'void *' } as const;
 
 interface Values {
   i: number;
