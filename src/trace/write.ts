@@ -25,8 +25,8 @@ export function formatTrace({ setup, repeat }: Trace, comment: string): string {
   return [`# ${comment.replace(/\s+/g, ' ')}`, ...setup.map(formatEvent), ...steady, ''].join('\n');
 }
 
-/** A name that ends in .gz is gzipped. */
+/** A name that ends in .gz, or in that and a process's suffix, is gzipped. */
 export function writeTrace(file: string, trace: Trace, comment: string): void {
   const text = formatTrace(trace, comment);
-  writeFileSync(file, file.endsWith('.gz') ? gzipSync(text) : text);
+  writeFileSync(file, /\.gz(\.\d+)?$/.test(file) ? gzipSync(text) : text);
 }

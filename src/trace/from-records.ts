@@ -1,0 +1,70 @@
+// Turns what a hook recorded into a trace, with the marks that the job's period gives.
+import { findStepStarts } from '../prefetch/period.js';
+import type { HookRecord } from '../protocol/records.js';
+import type { Trace, TraceEvent } from './trace.js';
+
+export type JobRecord = Extract<HookRecord, { type: 'alloc' | 'free' | 'launch' }>;
+
+/** The periods that stay in the set-up, since first steps are slow. */
+const EARLY_PERIODS = 2;
+/** The periods in the repeat section: more where they differ in their sizes. */
+const EQUAL_PERIODS = 3;
+const VARIED_PERIODS = 12;
+
+/** What the job itself did, without what the hook did about it. */
+export const jobRecords = (records: readonly HookRecord[]): JobRecord[] =>
+  records.filter((record) => record.type === 'alloc' || record.type === 'free' || record.type === 'launch');
+
+function toEvents(records: readonly HookRecord[]): TraceEvent[] {
+  const kernels = new Map<number, string>();
+  const durations = new Map<number, number>();
+  for (const record of records) {
+    if (record.type === 'kernel') kernels.set(record.kernel, record.name);
+    if (record.type === 'launchTime') durations.set(record.serial, record.durationNs / 1000);
+  }
+  return jobRecords(records).map((record): TraceEvent => {
+    if (record.type !== 'launch') return record;
+    const { stream, names, kernel, serial } = record;
+    const microseconds = durations.get(serial) ?? 0;
+    return { type: 'launch', stream, names, kernel: kernels.get(kernel) ?? `kernel${kernel}`, microseconds };
+  });
+}
+
+/**
+ * Outputs and gradients outlive their step, but a repeat section must free just what it allocates. So whatever would
+ * cross its edge is freed there, and allocated afresh on the other side. The live bytes stay as they were.
+ */
+function closeSection(setup: TraceEvent[], repeat: TraceEvent[]): Trace {
+  const allocsOf = (events: TraceEvent[]) => events.filter((event) => event.type === 'alloc');
+  const freed = new Set(repeat.flatMap((event) => (event.type === 'free' ? [event.id] : [])));
+  const entering = allocsOf(setup).filter(({ id }) => freed.has(id));
+  const leaving = allocsOf(repeat).filter(({ id }) => !freed.has(id));
+  const free = ({ stream, id }: { stream: number; id: number }): TraceEvent => ({ type: 'free', stream, id });
+
+  const lastId = allocsOf([...setup, ...repeat]).at(-1)?.id ?? 0;
+  const fresh = new Map(entering.map(({ id }, index) => [id, lastId + 1 + index]));
+  const rename = (id: number): number => fresh.get(id) ?? id;
+  const closed = [repeat[0], ...entering, ...repeat.slice(1), ...leaving.map(free)].map((event): TraceEvent => {
+    if (event.type === 'step') return event;
+    return event.type === 'launch' ? { ...event, names: event.names.map(rename) } : { ...event, id: rename(event.id) };
+  });
+  return { setup: [...setup, ...entering.map(free)], repeat: closed };
+}
+
+/** A job that repeats is cut short after its repeat section. One that does not gets no marks. */
+export function traceOf(records: readonly HookRecord[]): Trace {
+  const events = toEvents(records);
+  const starts = findStepStarts(jobRecords(records));
+  const periods = starts.slice(1).map((end, index) => events.slice(starts[index], end));
+  if (periods.length === 0) return { setup: events, repeat: [] };
+
+  const allocated = (period: TraceEvent[]): number =>
+    period.reduce((bytes, event) => bytes + (event.type === 'alloc' ? event.bytes : 0), 0);
+  const count = new Set(periods.map(allocated)).size === 1 ? EQUAL_PERIODS : VARIED_PERIODS;
+  const first = Math.max(0, Math.min(EARLY_PERIODS, periods.length - count));
+  const marked = (from: number, to: number): TraceEvent[] =>
+    periods.slice(from, to).flatMap((period): TraceEvent[] => [{ type: 'step' }, ...period]);
+  const repeat = marked(first, first + count);
+  if (!repeat.some((event) => event.type === 'launch')) return { setup: events, repeat: [] };
+  return closeSection([...events.slice(0, starts[0]), ...marked(0, first)], repeat);
+}

@@ -1,0 +1,50 @@
+// The process behind --record and --timeline. It prints the path of its socket, and closes its output, once it listens.
+import { closeSync, mkdtempSync, readFileSync, rmSync, writeSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
+import { messageOf } from '../errors.js';
+import { formatSize } from '../sizes.js';
+import { traceOf } from './from-records.js';
+import type { RecorderOptions } from './recorder-process.js';
+import { listenForHooks, MAX_RECORDING_BYTES, type Recording } from './recording.js';
+import { writeTimeline } from './timeline.js';
+import { writeTrace } from './write.js';
+
+const POLL_MS = 50;
+
+const { record, timeline, jobPid } = JSON.parse(process.argv[2]) as RecorderOptions;
+let written = 0;
+
+/** A zombie has ended: its parent may be waiting for the stderr that this process shares, before it reaps. */
+function jobIsRunning(): boolean {
+  try {
+    return !/\) [ZX] [^)]*$/.test(readFileSync(`/proc/${jobPid}/stat`, 'utf8'));
+  } catch {
+    return false;
+  }
+}
+
+function write(recording: Recording, index: number): void {
+  const suffix = index > 0 ? `.${index}` : '';
+  if (recording.truncated) console.error(`huvm: only the first ${formatSize(MAX_RECORDING_BYTES)} of records are kept`);
+  if (record) writeTrace(record + suffix, traceOf(recording.records), recording.hello.command);
+  if (timeline) writeTimeline(timeline + suffix, recording);
+  written++;
+}
+
+const folder = mkdtempSync(join(tmpdir(), 'huvm-recorder-'));
+try {
+  const socket = join(folder, 'socket');
+  const close = await listenForHooks(socket, write);
+  writeSync(1, socket);
+  closeSync(1);
+  while (jobIsRunning()) await setTimeout(POLL_MS);
+  await close();
+  if (written === 0) console.error('huvm: nothing was recorded, since the job allocated no GPU memory');
+} catch (error) {
+  console.error(`huvm: cannot record the job: ${messageOf(error)}`);
+  process.exitCode = 1;
+} finally {
+  rmSync(folder, { recursive: true, force: true });
+}

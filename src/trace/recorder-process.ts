@@ -1,0 +1,31 @@
+import { spawn } from 'node:child_process';
+import { text } from 'node:stream/consumers';
+import { UserError } from '../errors.js';
+import { script } from '../paths.js';
+import { checkWritable } from './output.js';
+
+export interface RecorderOptions {
+  record?: string;
+  timeline?: string;
+  /** The recorder ends once this process has, and all hooks have hung up. */
+  jobPid: number;
+}
+
+/** Starts the process that writes a job's trace and timeline, if either is wanted. Returns the variables for the job. */
+export async function startRecorder({ record, timeline, jobPid }: RecorderOptions): Promise<Record<string, string>> {
+  if (record === undefined && timeline === undefined) return {};
+  const [recordPath, timelinePath] = [record, timeline].map((file) =>
+    file === undefined ? file : checkWritable(file),
+  );
+  if (recordPath === timelinePath) throw new UserError('--record and --timeline name the same file');
+  const options: RecorderOptions = { record: recordPath, timeline: timelinePath, jobPid };
+  // This process becomes the job, which must not find a child that it never started. So a shell leaves it an orphan.
+  const command = [process.execPath, script('src/trace/recorder-main.js'), JSON.stringify(options)];
+  const shell = spawn('/bin/sh', ['-c', '"$@" &', 'sh', ...command], {
+    detached: true,
+    stdio: ['ignore', 'pipe', 'inherit'],
+  });
+  const [socket] = await Promise.all([text(shell.stdout), new Promise((resolve) => shell.once('exit', resolve))]);
+  if (socket === '') throw new UserError('the recorder did not start');
+  return { HUVM_RECORDER: socket, HUVM_RECORDER_TIMED: '1' };
+}
