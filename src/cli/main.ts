@@ -1,0 +1,84 @@
+// The command line. Each command is imported when it is chosen, so that `huvm run` starts quickly.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { Command, Option } from 'commander';
+import { UserError } from '../errors.js';
+import { packageRoot } from '../paths.js';
+import type { DaemonOptions } from './daemon.js';
+import { CannotRun } from './exec.js';
+import { gpuIds, list, size } from './options.js';
+import type { RunOptions } from './run.js';
+import { say } from './say.js';
+
+const manifest = JSON.parse(readFileSync(join(packageRoot, 'package.json'), 'utf8')) as Record<string, string>;
+const emulate = (): Option => new Option('--emulate <machine>', 'h200, hgx-h200, dgx1, or a machine file');
+
+const program = new Command('huvm')
+  .description(manifest.description)
+  .version(manifest.version)
+  .enablePositionalOptions()
+  .configureOutput({
+    outputError: (text) =>
+      say(
+        text
+          .trim()
+          .replace(/^error: /, '')
+          .replaceAll('\n', ' '),
+      ),
+  });
+
+program
+  .command('run')
+  .description('run a command, with more GPU memory than its card has')
+  .usage('[options] -- COMMAND...')
+  .argument('[command...]')
+  .passThroughOptions()
+  .option('--gpu-memory <size>', 'the budget on the card (default: what is free or lent out, less headroom)', size)
+  .option('--host-memory <size>', 'the limit in host memory (default: three quarters of what is available)', size)
+  .option('--report-memory <size>', 'what the job is told that the card has (default: the budget)', size)
+  .option('--gpu <id>', 'the card to run on, by index or UUID')
+  .option('--donor-gpus <ids>', 'GPUs that may lend although the job cannot see them', gpuIds)
+  .addOption(new Option('--mode <mode>', 'move blocks, or use them where they are').choices(['paged', 'in-place']))
+  .addOption(
+    new Option('--allocator <choice>', 'ask the framework for stream-ordered allocation, or keep its allocator')
+      .choices(['auto', 'keep'])
+      .default('auto'),
+  )
+  .option('--record <file>', 'write a trace, for huvm bench')
+  .option('--timeline <file>', 'write a timeline, for Perfetto')
+  .option('--quiet', "leave out huvm's notices")
+  .option('--loopback-peer <sizes>', 'make part of the card itself a donor, for testing', list(size))
+  .addOption(emulate())
+  .action(async (command: string[], options: RunOptions) => (await import('./run.js')).run(command, options));
+
+program
+  .command('daemon')
+  .description("plan for a machine's jobs, lend them spare GPU memory, and serve /metrics")
+  .option('--socket <path>', 'where jobs connect (default: HUVM_SOCKET, or /run/huvm/huvm.sock)')
+  .option('--listen <host:port>', 'where to serve /metrics, or none', '127.0.0.1:9486')
+  .option('--lend-gpus <ids>', 'the GPUs that may lend, or none (default: all)', gpuIds)
+  .option('--headroom <size>', 'what stays free on each donor (default: 1g, or an eighth of a small card)', size)
+  .option('--max-lease <size>', 'the most that each donor lends, net of contexts', size)
+  .addOption(emulate())
+  .addOption(new Option('--own', 'for huvm run: leave with the last job').hideHelp())
+  .action(async (options: DaemonOptions) => (await import('./daemon.js')).daemon(options));
+
+program
+  .command('status')
+  .description("show the daemon's GPUs and jobs")
+  .option('--json', 'print JSON')
+  .option('--watch', 'print again every second')
+  .action(async (options: { json?: boolean; watch?: boolean }) => (await import('./status.js')).status(options));
+
+if (process.argv[2] !== 'run') {
+  // A reader such as `head` may leave early.
+  process.stdout.on('error', () => process.exit());
+}
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (!(error instanceof UserError)) throw error;
+  say(error.message);
+  process.exit(error instanceof CannotRun ? error.status : 1);
+}

@@ -1,0 +1,57 @@
+import { join } from 'node:path';
+import { addon, requireBuilt } from '../addon.js';
+import { emulatorVariables } from '../daemon/emulation.js';
+import { UserError } from '../errors.js';
+import { emulatorFolder } from '../paths.js';
+import { findGpu, visibleGpus } from '../peer/topology.js';
+import { POLICIES } from '../protocol/policy.js';
+import { jobEnvironment, type JobOptions } from './environment.js';
+import { checkCommand, exec } from './exec.js';
+import { joinDaemon, type Joined } from './join.js';
+
+export interface RunOptions extends Omit<JobOptions, 'socket' | 'job' | 'policy'> {
+  gpu?: string;
+  record?: string;
+  timeline?: string;
+  emulate?: string;
+}
+
+/** An operator's daemon lends whatever it may. A user's own lends only what the user could see, or has named. */
+function donorsFor({ gpus, own }: Joined, named: string[] | undefined): string[] {
+  const visible = visibleGpus(gpus, process.env.CUDA_VISIBLE_DEVICES);
+  const unasked = own ? [] : gpus;
+  const hidden = gpus.length > 0 && named ? named.map((id) => findGpu(gpus, id)) : unasked;
+  return gpus.filter((gpu) => gpu.mayLend && [...visible, ...hidden].includes(gpu)).map(({ uuid }) => uuid);
+}
+
+/** Puts the job on its daemon's emulated machine, unless it is there already. */
+function machineVariables({ emulator = {} }: Joined): Record<string, string> {
+  const variables = emulatorVariables(emulator);
+  if (!variables || variables.HUVM_EMULATOR_STATE === process.env.HUVM_EMULATOR_STATE) return {};
+  requireBuilt(join(emulatorFolder, 'libcuda.so.1'));
+  return { ...variables, LD_LIBRARY_PATH: [emulatorFolder, process.env.LD_LIBRARY_PATH].filter(Boolean).join(':') };
+}
+
+export async function run(command: string[], options: RunOptions): Promise<void> {
+  const { gpu, record, timeline, emulate } = options;
+  if (command.length === 0) throw new UserError('no command to run (try: huvm run -- python train.py)');
+  if (!POLICIES.some((policy) => policy === (process.env.HUVM_POLICY || 'full'))) {
+    throw new UserError(`HUVM_POLICY must be one of ${POLICIES.join(', ')}`);
+  }
+  checkCommand(command[0]);
+  addon();
+  const machine = emulate === undefined ? undefined : (await import('../emulator/load.js')).loadMachine(emulate);
+
+  const daemon = await joinDaemon(machine);
+  const variables = {
+    ...machineVariables(daemon),
+    ...jobEnvironment({ ...options, socket: daemon.socket, donorGpus: donorsFor(daemon, options.donorGpus) }),
+  };
+  if (gpu !== undefined) variables.CUDA_VISIBLE_DEVICES = daemon.gpus.length > 0 ? findGpu(daemon.gpus, gpu).uuid : gpu;
+  if (record !== undefined || timeline !== undefined) {
+    const { startRecorder } = await import('../trace/recorder-process.js');
+    Object.assign(variables, await startRecorder({ record, timeline, jobPid: process.pid }));
+  }
+  Object.assign(process.env, variables);
+  exec(command);
+}

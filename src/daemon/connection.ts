@@ -1,0 +1,106 @@
+// One client of the daemon's socket: a hook's context, or the command line with a request.
+import type { Socket } from 'node:net';
+import { addon } from '../addon.js';
+import { messageOf } from '../errors.js';
+import { Tenant } from '../peer/tenant.js';
+import { decodeRequest, encodeAnswer } from '../protocol/control.js';
+import { decodeHookMessage, encodeLeases, encodeSynced, encodeTiming } from '../protocol/messages.js';
+import type { Hello, HookMessage } from '../protocol/messages.js';
+import { POLICIES, usesPlans } from '../protocol/policy.js';
+import { MAX_MESSAGE_BYTES, ProtocolError, readBodies } from '../protocol/wire.js';
+import type { Daemon } from './daemon.js';
+import { statusOf, welcomeOf } from './report.js';
+
+const LEASE_VALID_MS = 10_000;
+const LEASE_RENEWAL_MS = 2000;
+const MAX_UNSENT_BYTES = 2 * MAX_MESSAGE_BYTES;
+const MAX_DONORS = 64;
+const MAX_NAME_LENGTH = 256;
+
+/** Node offers a socket's descriptor in no other way. */
+const descriptorOf = (socket: Socket): number => (socket as unknown as { _handle: { fd: number } })._handle.fd;
+
+class HookConnection {
+  readonly tenant: Tenant;
+  private sentLeases = '';
+  private renewedAt = 0;
+
+  constructor(
+    private readonly daemon: Daemon,
+    private readonly socket: Socket,
+    hello: Hello,
+  ) {
+    const policy = POLICIES.find((name) => name === (hello.policy || 'full'));
+    const card = daemon.gpus.find(({ uuid }) => uuid === hello.gpu);
+    if (!policy) throw new ProtocolError(`HUVM_POLICY is not one of ${POLICIES.join(', ')}`);
+    if (!card) throw new ProtocolError("the job's GPU is not one of this daemon's");
+    if (hello.donors.length > MAX_DONORS) throw new ProtocolError(`a job can have at most ${MAX_DONORS} donors`);
+    const names = { job: hello.job.slice(0, MAX_NAME_LENGTH), command: hello.command.slice(0, MAX_NAME_LENGTH) };
+    this.tenant = new Tenant({ ...hello, ...names }, policy, card, addon().peerCredentials(descriptorOf(socket)));
+    // The leases come last, because the job waits for them alone.
+    if (!usesPlans(policy)) this.send(encodeTiming(false));
+    daemon.admit(this.tenant, () => this.sendLeases());
+  }
+
+  async handle(message: HookMessage): Promise<void> {
+    switch (message.type) {
+      case 'hello':
+        throw new ProtocolError('a second hello');
+      case 'records':
+        return;
+      case 'stats':
+        this.daemon.update(this.tenant, message);
+        return;
+      case 'sync':
+        await Promise.resolve();
+        return this.send(encodeSynced());
+    }
+  }
+
+  close(): void {
+    this.daemon.dismiss(this.tenant);
+  }
+
+  private sendLeases(): void {
+    const lentBytes = this.daemon.lender.surveyOf(this.tenant.card)?.lentBytes ?? 0;
+    const leases = `${this.tenant.leases.join()} ${lentBytes}`;
+    const due = leases !== this.sentLeases || performance.now() - this.renewedAt >= LEASE_RENEWAL_MS;
+    // A stopped job reads nothing, and needs only the latest leases when it goes on.
+    if (!due || this.socket.writableLength > MAX_MESSAGE_BYTES) return;
+    this.send(encodeLeases(this.tenant.leases, LEASE_VALID_MS, lentBytes));
+    [this.sentLeases, this.renewedAt] = [leases, performance.now()];
+  }
+
+  private send(message: Uint8Array): void {
+    if (this.socket.writableLength > MAX_UNSENT_BYTES) this.socket.destroy(new ProtocolError('it does not read'));
+    else if (this.socket.writable) this.socket.write(message);
+  }
+}
+
+/** Serves a client until it leaves or breaks the protocol. Its next message is read only when the last is dealt with. */
+export async function serve(daemon: Daemon, socket: Socket): Promise<void> {
+  let hook: HookConnection | undefined;
+  try {
+    for await (const body of readBodies(socket)) {
+      const request = hook ? undefined : decodeRequest(body);
+      if (request) {
+        if (request === 'join') daemon.watch(addon().peerCredentials(descriptorOf(socket)).pid);
+        const answer = encodeAnswer(request === 'join' ? welcomeOf(daemon) : statusOf(daemon));
+        await new Promise<void>((resolve) => socket.end(answer, resolve));
+        break;
+      }
+      const message = decodeHookMessage(body);
+      if (hook) await hook.handle(message);
+      else if (message.type === 'hello') hook = new HookConnection(daemon, socket, message);
+      else throw new ProtocolError('the first message is not hello');
+    }
+  } catch (error) {
+    // An error with a code is the socket's own, and only means that the client has gone.
+    if (!(error as NodeJS.ErrnoException).code) {
+      daemon.log.warn({ job: hook?.tenant.hello.job, reason: messageOf(error) }, 'cut off a client');
+    }
+  } finally {
+    socket.destroy();
+    hook?.close();
+  }
+}

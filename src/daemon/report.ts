@@ -1,0 +1,59 @@
+// What the daemon tells the command line and Prometheus.
+import type { Tenant } from '../peer/tenant.js';
+import type { ContextStatus, JobStatus, Status, Welcome } from '../protocol/control.js';
+import { sum } from '../sum.js';
+import type { Daemon } from './daemon.js';
+import { emulatorVariables } from './emulation.js';
+
+export function welcomeOf({ gpus, lender }: Daemon): Welcome {
+  return {
+    gpus: gpus.map((gpu) => ({ index: gpu.index, uuid: gpu.uuid, mayLend: lender.mayLend(gpu) })),
+    emulator: emulatorVariables(process.env),
+  };
+}
+
+function contextOf({ hello, policy, peer, stats, leases }: Tenant): ContextStatus {
+  const { budgetBytes, liveBytes, peakBytes, cardBytes, hostBytes } = stats;
+  const { launches, faults, mappingCalls, bytes, planId } = stats;
+  return {
+    ...{ pid: peer.pid, gpu: hello.gpu, policy, hostLimitBytes: hello.hostLimitBytes },
+    ...{ budgetBytes, liveBytes, peakBytes, cardBytes, hostBytes, launches, faults, mappingCalls, bytes, planId },
+    donors: hello.donors.map(({ gpu, loopbackBytes }, place) => ({
+      gpu,
+      loopback: loopbackBytes > 0,
+      leaseBytes: leases[place],
+      heldBytes: stats.donorBytes[place] ?? 0,
+      failed: stats.failedDonors.includes(place),
+    })),
+  };
+}
+
+export function statusOf(daemon: Daemon): Status {
+  const { lender } = daemon;
+  daemon.rebalance();
+  const tenants = [...lender.tenants];
+  const jobs = new Map<string, JobStatus>();
+  for (const tenant of tenants) {
+    const { job, command } = tenant.hello;
+    const { uid } = tenant.peer;
+    const key = `${uid} ${job}`;
+    const entry = jobs.get(key) ?? { job, command, uid, contexts: [] };
+    entry.contexts.push(contextOf(tenant));
+    jobs.set(key, entry);
+  }
+  return {
+    socket: daemon.socket,
+    pid: process.pid,
+    driver: daemon.nvml.driver,
+    emulated: emulatorVariables(process.env) !== undefined,
+    gpus: daemon.gpus.map((gpu) => ({
+      ...{ index: gpu.index, uuid: gpu.uuid, name: gpu.name, totalBytes: gpu.totalBytes },
+      freeBytes: lender.surveyOf(gpu)?.freeBytes ?? 0,
+      leasedBytes: sum(tenants, (tenant) => tenant.leaseOn(gpu)),
+      lentBytes: sum(tenants, (tenant) => tenant.heldOn(gpu)),
+      notLending: lender.whyNotLending(gpu),
+      ...daemon.counts[gpu.index],
+    })),
+    jobs: [...jobs.values()],
+  };
+}

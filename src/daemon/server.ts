@@ -1,0 +1,110 @@
+// A daemon's life: its socket, its metrics, and how it ends.
+import { once } from 'node:events';
+import { chmodSync, lstatSync, mkdirSync, rmSync } from 'node:fs';
+import { connect, createServer, type Server } from 'node:net';
+import { dirname } from 'node:path';
+import pino from 'pino';
+import { addon } from '../addon.js';
+import { emulatorEnvironment } from '../emulator/environment.js';
+import type { Machine } from '../emulator/machine.js';
+import { messageOf, UserError } from '../errors.js';
+import { Nvml } from '../peer/nvml.js';
+import { findGpu, topologyOf } from '../peer/topology.js';
+import { serve } from './connection.js';
+import { Daemon, TICK_MS } from './daemon.js';
+import { removeOwnFolder, tryLockFolder } from './own.js';
+import { statusOf } from './report.js';
+
+export interface ServerOptions {
+  socket: string;
+  listen?: { host: string; port: number };
+  machine?: Machine;
+  lendGpus?: string[];
+  headroom?: number;
+  maxLease?: number;
+  /** A user's own daemon, which leaves with its last job and takes the folder of its socket along. */
+  own?: boolean;
+}
+
+/** Long enough for the `huvm run` that started a user's daemon to have joined it. */
+const IDLE_TICKS = 3;
+
+async function removeStaleSocket(path: string): Promise<void> {
+  const found = lstatSync(path, { throwIfNoEntry: false });
+  if (!found) return;
+  if (!found.isSocket()) throw new Error('it is not a socket');
+  const probe = connect(path);
+  try {
+    await once(probe, 'connect');
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'ECONNREFUSED') return rmSync(path);
+  } finally {
+    probe.destroy();
+  }
+  throw new Error('another daemon does');
+}
+
+async function listen(server: Server, path: string): Promise<void> {
+  try {
+    mkdirSync(dirname(path), { recursive: true });
+    await removeStaleSocket(path);
+    await once(server.listen({ path, backlog: 4096 }), 'listening');
+    // Every user's jobs may connect. A user's own daemon is private by its folder.
+    chmodSync(path, 0o666);
+  } catch (error) {
+    throw new UserError(`cannot listen at ${path}: ${messageOf(error)} (choose another --socket)`);
+  }
+}
+
+function createDaemon(options: ServerOptions): Daemon {
+  const nvml = new Nvml();
+  const gpus = topologyOf(nvml.devices);
+  const rules = {
+    lenders: options.lendGpus?.map((id) => findGpu(gpus, id)) ?? gpus,
+    headroomBytes: options.headroom,
+    maxLeaseBytes: options.maxLease ?? Infinity,
+  };
+  return new Daemon(options.socket, nvml, gpus, rules, pino({ base: undefined }, pino.destination({ fd: 2 })));
+}
+
+/** Runs until a signal comes. The one line on stdout says that it is ready; the log goes to stderr. */
+export async function runDaemon(options: ServerOptions): Promise<void> {
+  const { socket, machine, own } = options;
+  addon();
+  const server = createServer();
+  // The socket is taken first, so that a second daemon touches nothing of the first one's.
+  await listen(server, socket);
+  const machineState = `${socket}.machine`;
+  let daemon: Daemon | undefined = undefined;
+  const cleanUp = (): void => {
+    server.close();
+    // Jobs that outlive the daemon share their emulated machine with the next one.
+    if (!daemon?.lender.tenants.size) rmSync(machineState, { recursive: true, force: true });
+  };
+  process.on('exit', cleanUp);
+  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit());
+
+  if (machine) Object.assign(process.env, emulatorEnvironment(machine, machineState));
+  const started = (daemon = createDaemon(options));
+  server.on('connection', (client) => void serve(started, client));
+  server.on('error', (error) => started.log.error({ reason: error.message }, 'cannot accept a client'));
+
+  let idleTicks = 0;
+  setInterval(() => {
+    started.tick();
+    idleTicks = own && !started.hasJobs() ? idleTicks + 1 : 0;
+    if (idleTicks < IDLE_TICKS || tryLockFolder(dirname(socket)) === undefined) return;
+    // Once the folder is gone, its name may be the next daemon's, and nothing more may be removed.
+    process.off('exit', cleanUp);
+    cleanUp();
+    removeOwnFolder(socket);
+    process.exit();
+  }, TICK_MS);
+
+  let ready = `huvm: listening at ${socket}`;
+  if (options.listen) {
+    const { serveMetrics } = await import('../metrics/server.js');
+    ready += `, metrics at ${await serveMetrics(options.listen, () => statusOf(started))}`;
+  }
+  console.log(ready);
+}

@@ -1,0 +1,57 @@
+// /metrics. Each scrape is drawn afresh from the daemon's status, so that a job's series end with the job.
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { Counter, Gauge, Registry } from 'prom-client';
+import { messageOf, UserError } from '../errors.js';
+import type { Status } from '../protocol/control.js';
+import { printable } from '../text.js';
+import { CONTEXT_METRICS, GPU_METRICS, type Labels, type Metric } from './metrics.js';
+
+export function renderMetrics(status: Status): Promise<string> {
+  const registry = new Registry();
+  function add<T>(metrics: Metric<T>[], items: [Labels, T][]): void {
+    for (const { name, help, read } of metrics) {
+      const samples = items.flatMap(([labels, item]) =>
+        read(item).map(([more, value]) => ({ labels: { ...labels, ...more }, value })),
+      );
+      const settings = { name, help, labelNames: Object.keys(samples[0]?.labels ?? {}), registers: [registry] };
+      const metric = name.endsWith('_total') ? new Counter(settings) : new Gauge(settings);
+      // A metric without labels starts out with a sample of 0.
+      metric.remove();
+      for (const { labels, value } of samples) metric.inc(labels, value);
+    }
+  }
+  add(
+    GPU_METRICS,
+    status.gpus.map((gpu) => [{ UUID: gpu.uuid }, gpu]),
+  );
+  add(
+    CONTEXT_METRICS,
+    status.jobs.flatMap(({ job, contexts }) =>
+      contexts.map((context): [Labels, typeof context] => [
+        { job_id: printable(job), pid: String(context.pid), UUID: context.gpu },
+        context,
+      ]),
+    ),
+  );
+  return registry.metrics();
+}
+
+/** Returns the URL. */
+export async function serveMetrics(address: { host: string; port: number }, status: () => Status): Promise<string> {
+  const server = createServer((request, response) => {
+    if (request.url?.split('?')[0] !== '/metrics') return void response.writeHead(404).end('Try /metrics.\n');
+    renderMetrics(status()).then(
+      (text) => response.writeHead(200, { 'content-type': Registry.PROMETHEUS_CONTENT_TYPE }).end(text),
+      (error) => response.writeHead(500).end(messageOf(error)),
+    );
+  });
+  try {
+    await once(server.listen(address), 'listening');
+  } catch (error) {
+    throw new UserError(`cannot serve metrics: ${messageOf(error)} (choose another --listen, or --listen none)`);
+  }
+  const { address: host, family, port } = server.address() as AddressInfo;
+  return `http://${family === 'IPv6' ? `[${host}]` : host}:${port}/metrics`;
+}
