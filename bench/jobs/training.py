@@ -49,8 +49,8 @@ def run_steps(
         start = time.perf_counter()
         loss = step(index)
         ms = 1000 * (time.perf_counter() - start)
-        peak = torch.cuda.max_memory_allocated()
-        print(json.dumps({"step": index, "loss": loss.hex(), "ms": round(ms, 3), "peakBytes": peak}), flush=True)
+        held = torch.cuda.max_memory_reserved()
+        print(json.dumps({"step": index, "loss": loss.hex(), "ms": round(ms, 3), "heldBytes": held}), flush=True)
         if options.checkpoint and (index + 1) % options.checkpoint_every == 0:
             torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, options.checkpoint)
 

@@ -71,6 +71,7 @@ program
   .action(async (options: { json?: boolean; watch?: boolean }) => (await import('./status.js')).status(options));
 
 if (process.argv[2] !== 'run') {
+  (await import('./bench.js')).addBenchCommand(program);
   // A reader such as `head` may leave early.
   process.stdout.on('error', () => process.exit());
 }

@@ -22,6 +22,7 @@ const CALLS = {
   cuDeviceGetCount: '>',
   cuDeviceGet: '>i',
   cuDeviceGetName: 'pii',
+  cuDeviceGetUuid_v2: 'pi',
   cuDeviceGetDefaultMemPool: '>i',
   cuDevicePrimaryCtxRetain: '>i',
   cuDevicePrimaryCtxRelease_v2: 'i',
@@ -116,6 +117,13 @@ export function deviceName(driver: Driver, device: number): string {
   const name = Buffer.alloc(256);
   driver.cuDeviceGetName(name, name.length, device);
   return name.toString('utf8', 0, name.indexOf(0));
+}
+
+/** As NVML writes it. */
+export function deviceUuid(driver: Driver, device: number): string {
+  const uuid = Buffer.alloc(16);
+  driver.cuDeviceGetUuid_v2(uuid, device);
+  return uuid.toString('hex').replace(/(.{8})(.{4})(.{4})(.{4})/, 'GPU-$1-$2-$3-$4-');
 }
 
 /** Pinned host memory that the GPU can reach at the same address. */

@@ -1,4 +1,5 @@
 // The least mean step time that any pager could reach over one link. docs/traces.md explains the two limits.
+import { sum } from '../sum.js';
 import { countSteps, measuredPart, type Trace, type TraceEvent } from './trace.js';
 
 interface Allocation {
@@ -13,9 +14,6 @@ interface Launch {
   named: Allocation[];
   step: number;
 }
-
-const sum = <T>(items: Iterable<T>, value: (item: T) => number): number =>
-  [...items].reduce((total, item) => total + value(item), 0);
 
 function listLaunches(events: readonly TraceEvent[]): Launch[] {
   const live = new Map<number, Allocation>();
@@ -62,9 +60,9 @@ function fetchedBytes(launches: Launch[], from: number, until: number, budgetByt
   }
   const starts = [...peaks.values()];
   const ends = [...starts.slice(1), starts[0] + until - from];
-  return sum(starts.entries(), ([index, peak]) => {
+  return sum([...starts.entries()], ([index, peak]) => {
     const named = new Set(launches.slice(peak, ends[index]).flatMap((launch) => launch.named));
-    return Math.max(0, sum(named, ({ from, bytes }) => (from <= peak ? bytes : 0)) - budgetBytes);
+    return Math.max(0, sum([...named], ({ from, bytes }) => (from <= peak ? bytes : 0)) - budgetBytes);
   });
 }
 

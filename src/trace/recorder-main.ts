@@ -1,8 +1,9 @@
 // The process behind --record and --timeline. It prints the path of its socket, and closes its output, once it listens.
-import { closeSync, mkdtempSync, readFileSync, rmSync, writeSync } from 'node:fs';
+import { closeSync, mkdtempSync, rmSync, writeSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
+import { isRunning, startTimeOf } from '../background.js';
 import { messageOf } from '../errors.js';
 import { formatSize } from '../sizes.js';
 import { traceOf } from './from-records.js';
@@ -14,16 +15,8 @@ import { writeTrace } from './write.js';
 const POLL_MS = 50;
 
 const { record, timeline, jobPid } = JSON.parse(process.argv[2]) as RecorderOptions;
+const jobStart = startTimeOf(jobPid);
 let written = 0;
-
-/** A zombie has ended: its parent may be waiting for the stderr that this process shares, before it reaps. */
-function jobIsRunning(): boolean {
-  try {
-    return !/\) [ZX] [^)]*$/.test(readFileSync(`/proc/${jobPid}/stat`, 'utf8'));
-  } catch {
-    return false;
-  }
-}
 
 function write(recording: Recording, index: number): void {
   const suffix = index > 0 ? `.${index}` : '';
@@ -39,7 +32,7 @@ try {
   const close = await listenForHooks(socket, write);
   writeSync(1, socket);
   closeSync(1);
-  while (jobIsRunning()) await setTimeout(POLL_MS);
+  while (isRunning(jobPid, jobStart)) await setTimeout(POLL_MS);
   await close();
   if (written === 0) console.error('huvm: nothing was recorded, since the job allocated no GPU memory');
 } catch (error) {

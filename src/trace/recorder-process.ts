@@ -1,5 +1,5 @@
-import { spawn } from 'node:child_process';
 import { text } from 'node:stream/consumers';
+import { spawnBackground } from '../background.js';
 import { UserError } from '../errors.js';
 import { script } from '../paths.js';
 import { checkWritable } from './output.js';
@@ -19,13 +19,10 @@ export async function startRecorder({ record, timeline, jobPid }: RecorderOption
   );
   if (recordPath === timelinePath) throw new UserError('--record and --timeline name the same file');
   const options: RecorderOptions = { record: recordPath, timeline: timelinePath, jobPid };
-  // This process becomes the job, which must not find a child that it never started. So a shell leaves it an orphan.
-  const command = [process.execPath, script('src/trace/recorder-main.js'), JSON.stringify(options)];
-  const shell = spawn('/bin/sh', ['-c', '"$@" &', 'sh', ...command], {
-    detached: true,
+  const { stdout } = await spawnBackground([script('src/trace/recorder-main.js'), JSON.stringify(options)], {
     stdio: ['ignore', 'pipe', 'inherit'],
   });
-  const [socket] = await Promise.all([text(shell.stdout), new Promise((resolve) => shell.once('exit', resolve))]);
+  const socket = stdout ? await text(stdout) : '';
   if (socket === '') throw new UserError('the recorder did not start');
   return { HUVM_RECORDER: socket, HUVM_RECORDER_TIMED: '1' };
 }

@@ -1,0 +1,109 @@
+// Draws a report as one SVG: bars for a single oversubscription, and curves for several.
+import * as Plot from '@observablehq/plot';
+import { parseHTML } from 'linkedom';
+import { printable } from '../src/text.js';
+import { headline, ratioText, type Report, type Result, variantOf } from './results.js';
+
+const BOUND = 'bound of the host link';
+const WIDTH = 760;
+const LEGEND_ROW = 18;
+const MAX_LABEL_LENGTH = 28;
+
+/** Speeds are percentages of the native speed. `least` and `most` span the repeats. */
+interface Point {
+  workload: string;
+  variant: string;
+  ratio: number;
+  speed: number;
+  least: number;
+  most: number;
+}
+
+function pointsOf(results: readonly Result[]): Point[] {
+  const point = (result: Result, variant: string, ms: number, repeatsMs: number[]): Point => {
+    const speed = (stepMs: number): number => (100 * result.nativeMs) / stepMs;
+    const [least, most] = [speed(Math.max(...repeatsMs)), speed(Math.min(...repeatsMs))];
+    return { workload: result.workload, variant, ratio: result.oversubscription, speed: speed(ms), least, most };
+  };
+  const paged = results.filter(({ policy }) => policy !== 'save_on_cpu');
+  const bounds = new Map(paged.map((result) => [`${result.oversubscription} ${result.workload}`, result]));
+  return [
+    ...results.map((result) => point(result, variantOf(result), result.stepMs, result.repeatsMs)),
+    ...[...bounds.values()].map((result) => point(result, BOUND, result.boundMs, [result.boundMs])),
+  ];
+}
+
+const distinct = <T>(values: T[]): T[] => [...new Set(values)];
+
+function bars(points: Point[], variants: string[], rows: number): Plot.PlotOptions {
+  const at = { y: 'variant', fy: 'workload' };
+  return {
+    height: 80 + rows * (20 * variants.length + 12),
+    marginLeft: 170,
+    x: { label: '% of native speed', domain: [0, Math.max(110, ...points.map(({ most }) => most + 10))], grid: true },
+    y: { label: null, domain: variants, tickSize: 0 },
+    marks: [
+      Plot.barX(points, { ...at, x: 'speed', fill: 'variant' }),
+      Plot.ruleY(points, { ...at, x1: 'least', x2: 'most' }),
+      Plot.text(points, { ...at, x: 'most', text: (p: Point) => `${p.speed.toFixed(0)}%`, dx: 4, textAnchor: 'start' }),
+    ],
+  };
+}
+
+function curves(points: Point[], variants: string[], rows: number): Plot.PlotOptions {
+  const at = { x: 'ratio', fy: 'workload' };
+  const sorted = points.toSorted((a, b) => a.ratio - b.ratio);
+  const marginTop = 60 + LEGEND_ROW * Math.ceil(variants.length / 4);
+  // Plot's own legends are HTML, which an SVG file cannot hold.
+  const legend = variants.map((variant, index) =>
+    Plot.text([variant], {
+      frameAnchor: 'top-left',
+      dx: 175 * (index % 4),
+      dy: 28 - marginTop + LEGEND_ROW * Math.floor(index / 4),
+      fy: () => points[0].workload,
+      text: () => `● ${variant}`,
+      fill: () => variant,
+    }),
+  );
+  return {
+    height: marginTop + 50 + rows * (rows > 1 ? 170 : 300),
+    marginTop,
+    x: { label: 'oversubscription (peak / budget)', labelAnchor: 'center', inset: 10 },
+    y: { label: '% of native speed', domain: [0, Math.max(105, ...points.map(({ most }) => most))], grid: true },
+    marks: [
+      Plot.lineY(sorted, { ...at, y: 'speed', stroke: 'variant', strokeWidth: 2 }),
+      Plot.ruleX(sorted, { ...at, y1: 'least', y2: 'most', stroke: 'variant' }),
+      Plot.dot(sorted, { ...at, y: 'speed', fill: 'variant' }),
+      ...legend,
+    ],
+  };
+}
+
+export function drawChart(report: Report): string {
+  const points = pointsOf(report.results);
+  const variants = distinct(points.map(({ variant }) => variant));
+  const workloads = distinct(points.map(({ workload }) => workload));
+  const isCurve = points.filter(({ variant }) => variant === BOUND).length > workloads.length;
+  const layout = (isCurve ? curves : bars)(points, variants, workloads.length);
+  const colours = ['#d1495b', '#1f77b4', '#2a9d5c', '#e08e0b', '#7b5ea7', '#00798c', '#8c564b', '#c45baa', '#6b8e23'];
+  const { document } = parseHTML('<html></html>');
+  const svg = Plot.plot({
+    document,
+    width: WIDTH,
+    marginTop: 36,
+    marginRight: 30 + 6 * Math.min(MAX_LABEL_LENGTH, Math.max(...workloads.map(({ length }) => length))),
+    marginBottom: 40,
+    color: { domain: variants, range: variants.map((variant, i) => (variant === BOUND ? '#999' : colours[i])) },
+    fy: { label: null, domain: workloads, tickFormat: (name: string) => printable(name).slice(0, MAX_LABEL_LENGTH) },
+    ...layout,
+  });
+  const title = document.createElementNS('http://www.w3.org/2000/svg', 'text');
+  for (const [name, value] of Object.entries({ x: WIDTH / 2, y: 16, 'font-weight': 'bold' })) {
+    title.setAttribute(name, String(value));
+  }
+  title.textContent = printable(isCurve ? headline(report) : `${ratioText(points[0].ratio)} on ${headline(report)}`);
+  svg.append(title);
+  svg.setAttribute('style', 'background: white; color: black; font-size: 12px');
+  svg.setAttribute('xmlns', 'http://www.w3.org/2000/svg');
+  return svg.outerHTML;
+}

@@ -1,0 +1,66 @@
+import { CARD } from '../../src/protocol/records.js';
+import { formatSize } from '../../src/sizes.js';
+import { countBetween, type Counts, findSteps, mean } from '../measure.js';
+import type { Outcome } from '../testbed.js';
+
+/** What one run of a training job came to. */
+export interface Run {
+  name: string;
+  failure?: string;
+  outOfMemory: boolean;
+  /** As the script printed them. Losses are in hex. */
+  losses: string[];
+  stepsMs: number[];
+  /** The mean of the steady steps. */
+  stepMs: number;
+  /** The most that PyTorch's allocator held, by its own account. */
+  heldBytes: number;
+  /** The most that the job added to the card's use, as NVML reports it. */
+  cardBytes: number;
+  budgetBytes?: number;
+  boundMs?: number;
+  /** What the hook did in each period of the job. Empty unless it was listened to. */
+  periods: Counts[];
+  /** Bytes that went between the host and donors, in the whole run. */
+  stagedBytes: number;
+}
+
+interface StepLine {
+  loss: string;
+  ms: number;
+  heldBytes: number;
+}
+
+/** Whole turns of six steps, so that a job whose sizes take turns is measured fairly. */
+export const steadySteps = (steps: number): number => 6 * Math.max(1, Math.floor(steps / 18));
+
+export function summarize({ failure, lines, stderr, recording }: Outcome): Omit<Run, 'name' | 'cardBytes'> {
+  const steps = lines.filter((line) => line.startsWith('{"step"')).map((line) => JSON.parse(line) as StepLine);
+  const stepsMs = steps.map(({ ms }) => ms);
+  const records = recording?.records ?? [];
+  const staged = records
+    .filter((record) => record.type === 'copy')
+    .filter(({ from, to }) => from !== CARD && to !== CARD);
+  return {
+    failure,
+    outOfMemory: /out of memory|OutOfMemory|ALLOC_FAILED/i.test(stderr),
+    losses: steps.map(({ loss }) => loss),
+    stepsMs,
+    stepMs: mean(stepsMs.slice(-steadySteps(steps.length))),
+    heldBytes: steps.at(-1)?.heldBytes ?? 0,
+    periods: findSteps(records).map(({ from, to }) => countBetween(records, from, to)),
+    stagedBytes: staged.reduce((sum, { bytes }) => sum + bytes, 0),
+  };
+}
+
+export function describeRun({ name, failure, stepMs, stepsMs, boundMs, cardBytes, periods }: Run): string {
+  const last = periods.at(-1);
+  const facts = [
+    failure ?? `${stepMs.toFixed(1)} ms`,
+    boundMs && `bound ${boundMs.toFixed(1)}`,
+    `card ${formatSize(cardBytes)}`,
+    last && `last period: ${last.faults} faults, ${last.mappingCalls} mappings`,
+    last && `${formatSize(last.bytes.fromHost)} from host, ${formatSize(last.bytes.fromPeer)} from peers`,
+  ];
+  return `${name}: ${facts.filter(Boolean).join(', ')}\n    steps ${stepsMs.map((ms) => ms.toFixed(0)).join(' ')}`;
+}

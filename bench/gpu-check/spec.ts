@@ -1,0 +1,61 @@
+// A run is named by a job and its settings, joined by colons: `gpt2:1.5:loopback`.
+import { UserError } from '../../src/errors.js';
+import { POLICIES, type Policy } from '../../src/protocol/policy.js';
+import { parseSize } from '../../src/sizes.js';
+
+/** Each job's script and arguments. BERT's lengths take six steps to repeat, and an epoch takes twelve. */
+export const JOBS: Record<string, string[]> = {
+  resnet101: ['vision.py', 'resnet101', '--deterministic', '--steps=20'],
+  vgg16: ['vision.py', 'vgg16', '--steps=18'],
+  'vgg16-compiled': ['vision.py', 'vgg16', '--compile', '--steps=18'],
+  gpt2: ['text.py', 'gpt2', '--steps=16'],
+  llama: ['text.py', 'llama', '--steps=16'],
+  bert: ['text.py', 'bert', '--steps=36'],
+  'bert-random': ['text.py', 'bert', '--random-lengths', '--steps=36'],
+  'resnet50-epochs': ['epochs.py', '--steps=72'],
+  tiny: ['tiny.py', '--steps=20'],
+};
+
+export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loopback. Jobs: ${Object.keys(JOBS).join(', ')}.
+  native            no hook
+  record            no pressure, timed; writes JOB.trace.gz, which gives the job's peak and bound
+  fits              no pressure
+  crowded           plain "huvm run" (or, with native, nothing) while another process holds most of the card
+  1.5               an oversubscription
+  ${POLICIES.join(', ')}
+  loopback          a loopback peer with room for all overflow; loopback=1g,1g gives their sizes
+  keep              --allocator keep
+  timeline          also write a timeline
+  again             a second run of the same
+  NAME=VALUE        an environment variable
+  --flag[=value]    passed to the script`;
+
+const SWITCHES = ['native', 'record', 'fits', 'crowded', 'keep', 'timeline', 'again'] as const;
+
+export interface Spec extends Partial<Record<(typeof SWITCHES)[number], boolean>> {
+  job: string;
+  oversubscription?: number;
+  policy?: Policy;
+  loopback?: number[] | 'roomy';
+  env: Record<string, string>;
+  flags: string[];
+}
+
+export function parseSpec(text: string): Spec {
+  const [job, ...settings] = text.split(':');
+  if (!Object.hasOwn(JOBS, job)) throw new UserError(`${text}: no such check or job (see --help)`);
+  const spec: Spec = { job, env: {}, flags: [] };
+  for (const setting of settings) {
+    const [name, value] = setting.split(/=(.*)/);
+    const on = SWITCHES.find((known) => known === setting);
+    const policy = POLICIES.find((known) => known === setting);
+    if (on) spec[on] = true;
+    else if (policy) spec.policy = policy;
+    else if (Number(setting) > 0) spec.oversubscription = Number(setting);
+    else if (name === 'loopback') spec.loopback = value ? value.split(',').map(parseSize) : 'roomy';
+    else if (setting.startsWith('--')) spec.flags.push(setting);
+    else if (/^[A-Z][A-Z\d_]*=/.test(setting)) spec.env[name] = value;
+    else throw new UserError(`${text}: ${JSON.stringify(setting)} is not a setting (see --help)`);
+  }
+  return spec;
+}

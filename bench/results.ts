@@ -1,0 +1,72 @@
+import { formatSize } from '../src/sizes.js';
+import { table } from '../src/text.js';
+import type { Counts } from './measure.js';
+
+/** Figures are steady-state means for one step. */
+export interface Result extends Counts {
+  workload: string;
+  /** One of huvm's policies, or `save_on_cpu`. */
+  policy: string;
+  allocator: 'auto' | 'keep';
+  oversubscription: number;
+  budgetBytes: number;
+  /** Whether every page held the right data. A real command's data is its own, and gives null. */
+  verified: boolean | null;
+  stepMs: number;
+  /** The step of each repeat. */
+  repeatsMs: number[];
+  nativeMs: number;
+  /** The least that any pager could reach over the card's own link to the host. Peers can beat it. */
+  boundMs: number;
+}
+
+/** A run that gave no figures. */
+export interface Failure {
+  run: string;
+  error: string;
+}
+
+export interface Report {
+  clock: 'emulated' | 'gpu';
+  /** The hardware and the donors, in words. */
+  machine: string;
+  hostRate: number;
+  results: Result[];
+  failures: Failure[];
+}
+
+export const variantOf = ({ policy, allocator }: Pick<Result, 'policy' | 'allocator'>): string =>
+  allocator === 'keep' && policy !== 'save_on_cpu' ? `${policy}, allocator keep` : policy;
+
+export const ratioText = (ratio: number): string => `${Number(ratio.toFixed(2))}x`;
+
+export const headline = ({ clock, machine, hostRate }: Report): string =>
+  `${machine}; host link ${(hostRate / 1e9).toFixed(1)} GB/s; ${clock === 'gpu' ? 'real' : 'emulated'} clock`;
+
+const COLUMNS: Record<string, (result: Result) => string> = {
+  workload: (result) => result.workload,
+  policy: variantOf,
+  over: (result) => ratioText(result.oversubscription),
+  'step ms': (result) => result.stepMs.toFixed(1),
+  spread: ({ repeatsMs }) =>
+    repeatsMs.length > 1 ? (Math.max(...repeatsMs) - Math.min(...repeatsMs)).toFixed(1) : '-',
+  'native ms': (result) => result.nativeMs.toFixed(1),
+  'bound ms': (result) => result.boundMs.toFixed(1),
+  speed: (result) => `${((100 * result.nativeMs) / result.stepMs).toFixed(0)}%`,
+  faults: (result) => String(Number(result.faults.toFixed(1))),
+  mappings: (result) => String(Number(result.mappingCalls.toFixed(1))),
+  'from peers': (result) => formatSize(result.bytes.fromPeer),
+  'from host': (result) => formatSize(result.bytes.fromHost),
+  verified: ({ verified }) => (verified === null ? '-' : verified ? 'yes' : 'NO'),
+};
+
+const ALIGN = Object.keys(COLUMNS).map((_, column) => (column < 2 ? 'left' : 'right'));
+
+/** The first row is the heading. */
+export const resultRows = (results: readonly Result[]): string[][] => [
+  Object.keys(COLUMNS),
+  ...results.map((result) => Object.values(COLUMNS).map((cell) => cell(result))),
+];
+
+export const formatReport = (report: Report): string =>
+  `${headline(report)}\n\n${table(resultRows(report.results), ALIGN)}`;

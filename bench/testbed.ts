@@ -1,0 +1,133 @@
+// A machine, real or emulated, with a daemon of its own, on which jobs run and are listened to.
+import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { jobEnvironment } from '../src/cli/environment.js';
+import { startDaemon } from '../src/daemon/process.js';
+import { emulatorEnvironment, type EmulatorOptions, type Machine } from '../src/emulator/index.js';
+import { messageOf, UserError } from '../src/errors.js';
+import { listenForHooks, type Recording } from '../src/trace/recording.js';
+
+export interface Site {
+  /** Without one, jobs run on the real GPU. */
+  machine?: Machine;
+  emulator?: EmulatorOptions;
+  /** The UUIDs of the GPUs that may lend (default: all), and the most that each lends. */
+  donorGpus?: string[];
+  spareBytes?: number;
+}
+
+export interface Job {
+  command: string[];
+  env?: Record<string, string>;
+  /** Without these the job runs natively, with no hook. */
+  hook?: Omit<Parameters<typeof jobEnvironment>[0], 'socket'>;
+  /** Whether to keep the hook's records, and whether these should hold the time of every launch and copy. */
+  listen?: 'plain' | 'timed';
+  /** Called with each line of output, as it comes. */
+  onLine?: (line: string, child: ChildProcessWithoutNullStreams) => void;
+  signal?: AbortSignal;
+}
+
+export interface Outcome {
+  /** How it ended, unless that was exit status 0. */
+  failure?: string;
+  lines: string[];
+  stderr: string;
+  /** Of the job's busiest context. */
+  recording?: Recording;
+}
+
+const MAX_KEPT_LINES = 10_000;
+const MAX_KEPT_STDERR = 1024 * 1024;
+
+/** Runs a job to its end, in this process's environment and `job.env`. */
+export function execute({ command, env, onLine, signal }: Job): Promise<Outcome> {
+  return new Promise((resolve, reject) => {
+    const child = spawn(command[0], command.slice(1), {
+      env: { ...process.env, ...env },
+      signal,
+      killSignal: 'SIGKILL',
+    });
+    const outcome: Outcome = { lines: [], stderr: '' };
+    child.stdin.on('error', () => child.stdin.destroy());
+    if (!onLine) child.stdin.end();
+    createInterface(child.stdout).on('line', (line) => {
+      if (outcome.lines.push(line) > MAX_KEPT_LINES) outcome.lines.shift();
+      onLine?.(line, child);
+    });
+    child.stderr.setEncoding('utf8').on('data', (text: string) => {
+      outcome.stderr = (outcome.stderr + text).slice(-MAX_KEPT_STDERR);
+    });
+    child.on('error', (error) => {
+      if (!signal?.aborted) reject(new UserError(`cannot run ${command[0]}: ${error.message}`));
+    });
+    child.on('close', (status, killedBy) => {
+      const ending = signal?.aborted
+        ? 'was stopped'
+        : killedBy
+          ? `died of ${killedBy}`
+          : `exited with status ${status}`;
+      const lastWords = outcome.stderr.trim().split('\n').at(-1);
+      resolve(status === 0 ? outcome : { ...outcome, failure: lastWords ? `${ending}: ${lastWords}` : ending });
+    });
+  });
+}
+
+export class Testbed {
+  private readonly folder = mkdtempSync(join(tmpdir(), 'huvm-bench-'));
+  private readonly socket = join(this.folder, 'daemon');
+  private readonly env: Record<string, string>;
+  private started?: ReturnType<typeof startDaemon>;
+  private jobs = 0;
+
+  private constructor(private readonly site: Site) {
+    this.env = site.machine ? emulatorEnvironment(site.machine, join(this.folder, 'machine'), site.emulator) : {};
+  }
+
+  static async with<T>(site: Site, use: (testbed: Testbed) => Promise<T>): Promise<T> {
+    const testbed = new Testbed(site);
+    try {
+      return await use(testbed);
+    } finally {
+      await testbed.started?.then((daemon) => daemon.stop(), messageOf);
+      rmSync(testbed.folder, { recursive: true, force: true });
+    }
+  }
+
+  /** Started by the first job that needs it. */
+  daemon(): ReturnType<typeof startDaemon> {
+    const { donorGpus, spareBytes } = this.site;
+    return (this.started ??= startDaemon({
+      socket: this.socket,
+      env: this.env,
+      lendGpus: donorGpus,
+      maxLease: spareBytes,
+    }));
+  }
+
+  async run(job: Job): Promise<Outcome> {
+    const name = `job${this.jobs++}`;
+    const env = { ...this.env, ...job.env };
+    if (!job.hook) return execute({ ...job, env });
+
+    const { machine, donorGpus } = this.site;
+    await this.daemon();
+    // The hook's default would be a share of the real machine's memory, which an emulated job does not use.
+    const hostMemory = machine && Math.floor(machine.hostMemory * 0.75);
+    const options = { socket: this.socket, job: name, hostMemory, donorGpus, ...job.hook };
+    Object.assign(env, jobEnvironment(options, { ...process.env, ...env }), machine && { HUVM_LOCKSTEP: '1' });
+    if (!job.listen) return execute({ ...job, env });
+
+    let recording: Recording | undefined;
+    env.HUVM_RECORDER = join(this.folder, name);
+    if (job.listen === 'timed') env.HUVM_RECORDER_TIMED = '1';
+    const close = await listenForHooks(env.HUVM_RECORDER, (heard) => {
+      if (!recording || heard.records.length > recording.records.length) recording = heard;
+    });
+    const outcome = await execute({ ...job, env }).finally(close);
+    return { ...outcome, recording };
+  }
+}

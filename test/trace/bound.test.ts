@@ -1,0 +1,29 @@
+import { expect, test } from 'vitest';
+import { findTrace } from '../../bench/traces.js';
+import { GiB } from '../../src/sizes.js';
+import { boundMs } from '../../src/trace/bound.js';
+import { parseTrace, readTrace } from '../../src/trace/read.js';
+import { peakBytes } from '../../src/trace/trace.js';
+
+// These figures came with the traces, from another implementation of the bound.
+test.each([
+  ['resnet101', 16.1, 158, 194],
+  ['vgg16', 12.1, 110, 140],
+  ['vgg16-compiled', 9.3, 52, 94],
+  ['gpt2', 47.9, 208, 472],
+  ['llama', 35.6, 199, 229],
+  ['bert', 25.2, 110, 129],
+  ['resnet50-epochs', 11.2, 90, 108],
+])('%s has its known peak, native time and bound', (name, peakGiB, nativeMs, expectedMs) => {
+  const trace = readTrace(findTrace(name));
+  const peak = peakBytes(trace);
+  expect(peak / GiB).toBeCloseTo(peakGiB, 1);
+  expect(boundMs(trace, peak / 1.5, 55e9)).toBeCloseTo(expectedMs, 0);
+  expect(boundMs(trace, peak / 1.5, 375e9)).toBeCloseTo(nativeMs, 0);
+});
+
+test('what is named in every step but does not fit must be fetched', () => {
+  const trace = parseTrace('alloc 0 1 1000\nalloc 0 2 1000\nmark repeat\nlaunch 0 1 a 1\nlaunch 0 2 b 1', 't');
+  expect(boundMs(trace, 1000, 1e6)).toBeCloseTo(1);
+  expect(boundMs(trace, 2000, 1e6)).toBeCloseTo(0.002, 5);
+});

@@ -1,0 +1,85 @@
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { gzipSync } from 'node:zlib';
+import fc from 'fast-check';
+import { afterAll, expect, test } from 'vitest';
+import { UserError } from '../../src/errors.js';
+import { MAX_TRACE_BYTES, parseTrace, readTrace } from '../../src/trace/read.js';
+import { writeTrace } from '../../src/trace/write.js';
+
+const folder = mkdtempSync(join(tmpdir(), 'huvm-test-'));
+afterAll(() => rmSync(folder, { recursive: true }));
+
+function read(content) {
+  writeFileSync(join(folder, 'a.trace'), content);
+  return readTrace(join(folder, 'a.trace'));
+}
+
+const TEXT =
+  '# job\nalloc 0 1 64\nmark repeat\nmark step\nalloc 1 2 8\nlaunch 1 1,2,1 add 2.5\nlaunch 0 - nop 1\nfree 1 2\n';
+const TRACE = {
+  setup: [{ type: 'alloc', stream: 0, id: 1, bytes: 64 }],
+  repeat: [
+    { type: 'step' },
+    { type: 'alloc', stream: 1, id: 2, bytes: 8 },
+    { type: 'launch', stream: 1, names: [1, 2], kernel: 'add', microseconds: 2.5 },
+    { type: 'launch', stream: 0, names: [], kernel: 'nop', microseconds: 1 },
+    { type: 'free', stream: 1, id: 2 },
+  ],
+};
+
+test.each([
+  ['as it is', TEXT],
+  ['gzipped', gzipSync(TEXT)],
+  ['with CRLF and a byte-order mark', `\uFEFF${TEXT.replaceAll('\n', '\r\n')}`],
+  ['with CR alone', TEXT.replaceAll('\n', '\r')],
+  ['in UTF-16', Buffer.from(`\uFEFF${TEXT}`, 'utf16le')],
+  ['with blank lines, tabs and trailing spaces', TEXT.replaceAll(' ', '\t').replaceAll('\n', '  \n\n')],
+  ['without the last newline', TEXT.trimEnd()],
+])('a trace reads the same %s', (_, content) => {
+  expect(read(content)).toEqual(TRACE);
+});
+
+test.each(['b.trace', 'b.trace.gz'])('what is written to %s reads back', (name) => {
+  writeTrace(join(folder, name), TRACE, 'a command\nof two lines');
+  expect(readTrace(join(folder, name))).toEqual(TRACE);
+});
+
+test.each([
+  ['\r\nalloc 0 1', 't:2: expected "alloc STREAM ID BYTES"'],
+  ['malloc 0 1 2', 't:1: "malloc" is not an event'],
+  ['alloc 0 1 -5', 't:1: the size "-5" is not a whole number'],
+  ['alloc 0 1 99999999999999', 't:1: the size "99999999999999" is over the limit'],
+  ['alloc 0 1 8\nalloc 0 1 8', 't:2: allocation 1 is live already'],
+  ['alloc 0 1 8\nfree 0 1\nlaunch 0 1 k 1', 't:3: allocation 1 is not live'],
+  ['launch 0 - k 1,5', 't:1: "1,5" is not a duration'],
+  ['mark epoch', 't:1: expected "mark step|repeat"'],
+  ['mark repeat\nmark repeat', 't:2: "mark repeat" was given on line 1 already'],
+  ['alloc 0 1 8\nmark repeat\nfree 0 1', 't:3: the repeat section frees allocation 1, which it did not make'],
+  ['mark repeat\nalloc 0 1 8\nlaunch 0 1 k 1', 't:2: the repeat section never frees allocation 1'],
+  ['launch 0 - k 1\nmark repeat', 't:2: the repeat section has no launch'],
+  ['', 't: the trace has no launch'],
+])('%j is refused with its line', (text, message) => {
+  expect(() => parseTrace(text, 't')).toThrow(message);
+});
+
+test('a file that is missing, cut short or too large is refused', () => {
+  expect(() => readTrace(join(folder, 'none'))).toThrow(/none: cannot read the trace: ENOENT/);
+  expect(() => read(gzipSync(TEXT).subarray(0, 30))).toThrow(/unexpected end of file/);
+  const sixteenth = gzipSync(Buffer.alloc(MAX_TRACE_BYTES / 16));
+  expect(() => read(Buffer.concat(Array(17).fill(sixteenth)))).toThrow(/over the limit of 256 MiB/);
+});
+
+test('a damaged trace is read or refused, and never crashes the reader', () => {
+  const damage = fc.tuple(fc.nat(TEXT.length), fc.nat(8), fc.string({ unit: 'binary', maxLength: 4 }));
+  const property = fc.property(damage, ([at, cut, text]) => {
+    try {
+      expect(parseTrace(TEXT.slice(0, at) + text + TEXT.slice(at + cut), 't').setup).toBeInstanceOf(Array);
+    } catch (error) {
+      expect(error).toBeInstanceOf(UserError);
+      expect(error.message).toMatch(/^t(:\d+)?: [^\n]+$/);
+    }
+  });
+  fc.assert(property, { seed: 1, numRuns: 500 });
+});
