@@ -1,0 +1,39 @@
+// What the emulator needs of the driver's ABI beyond the part that the hook uses.
+#pragma once
+
+#include "cuda/abi.h"
+
+namespace huvm::emulator {
+
+constexpr CUresult CUDA_ERROR_DEVICE_UNAVAILABLE = 46;
+constexpr CUresult CUDA_ERROR_PEER_ACCESS_UNSUPPORTED = 217;
+constexpr CUresult CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED = 704;
+constexpr CUresult CUDA_ERROR_PEER_ACCESS_NOT_ENABLED = 705;
+constexpr CUresult CUDA_ERROR_CONTEXT_IS_DESTROYED = 709;
+constexpr CUresult CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED = 712;
+constexpr CUresult CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED = 713;
+constexpr CUresult CUDA_ERROR_MISALIGNED_ADDRESS = 716;
+constexpr CUresult CUDA_ERROR_LAUNCH_FAILED = 719;
+
+constexpr int CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2;
+constexpr int CU_MEM_ACCESS_FLAGS_PROT_READ = 1;
+constexpr int CU_MEM_LOCATION_TYPE_HOST = 2;
+constexpr int CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4;
+constexpr int CU_POINTER_ATTRIBUTE_HOST_POINTER = 4;
+constexpr int CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6;
+constexpr int CU_POINTER_ATTRIBUTE_IS_MANAGED = 8;
+constexpr int CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10;
+constexpr int CU_POINTER_ATTRIBUTE_MAPPED = 13;
+constexpr int CU_POINTER_ATTRIBUTE_ACCESS_FLAGS = 16;
+constexpr int CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17;
+constexpr int CU_POINTER_ATTRIBUTE_MAPPING_SIZE = 18;
+constexpr int CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR = 19;
+
+/// The leading fields, which are all that the emulator reads.
+struct CUmemPoolProps {
+  int allocType;
+  int handleTypes;
+  CUmemLocation location;
+};
+
+}  // namespace huvm::emulator

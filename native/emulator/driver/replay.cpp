@@ -1,0 +1,88 @@
+#include "emulator/driver/replay.h"
+
+#include "emulator/driver/access.h"
+
+namespace huvm::emulator {
+namespace {
+
+constexpr std::size_t kPage = Storage::kPage;
+constexpr std::size_t kStamp = Storage::kStamp;
+/// A kernel gets 51 GB/s from mapped host memory where a copy gets 55.
+constexpr double kKernelLinkOverhead = 55.0 / 51.0;
+
+template <typename Change>
+void update(Storage& storage, std::size_t offset, Change change) {
+  std::uint64_t value = 0;
+  storage.read(offset, &value, kStamp);
+  change(value);
+  storage.write(offset, &value, kStamp);
+}
+
+template <typename Visit>
+void touchWords(const Context& context, CUdeviceptr address, std::size_t bytes, Visit visit) {
+  if (address % kStamp != 0) throw Refusal{CUDA_ERROR_MISALIGNED_ADDRESS, "it is misaligned", address};
+  touch({context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, false}, address, bytes, visit);
+}
+
+/// Returns the number of mismatches.
+std::uint64_t restamp(const ReplayEntry& entry, const Context& context) {
+  if (entry.bytes == 0) return 0;
+  const std::uint64_t expected = std::uint64_t{entry.expect} << 32;
+  const std::uint64_t written = std::uint64_t{entry.write} << 32;
+  std::uint64_t mismatches = 0;
+  std::size_t done = 0;
+  const std::size_t extent = (entry.bytes - 1) / kPage * kPage + kStamp;
+  touchWords(context, entry.address, extent, [&](Memory& memory, std::size_t offset, std::size_t bytes) {
+    const std::size_t first = roundUp(done, kPage) / kPage;
+    const std::size_t end = roundUp(done + bytes, kPage) / kPage;
+    offset += first * kPage - done;
+    done += bytes;
+    if (first == end) return;
+    std::uint64_t wrong = 0;
+    const auto visit = [&](std::uint64_t& stamp, std::uint64_t page) {
+      wrong += stamp != (expected | page) ? 1 : 0;
+      stamp = written | page;
+    };
+    if (std::uint64_t* stamps = memory.storage.stampsAt(offset)) {
+      for (std::size_t page = first; page < end; ++page) visit(stamps[page - first], page);
+    } else {
+      for (std::size_t page = first; page < end; ++page) {
+        update(memory.storage, offset + (page - first) * kPage, [&](std::uint64_t& stamp) { visit(stamp, page); });
+      }
+    }
+    mismatches += wrong;
+  });
+  return entry.expect != 0 ? mismatches : 0;
+}
+
+}  // namespace
+
+Work replayWork(const ReplayArguments& arguments, const Context& context) {
+  require(arguments.count <= arguments.entries.size(), "the kernel takes at most 160 entries");
+  std::vector entries(arguments.entries.begin(), arguments.entries.begin() + arguments.count);
+  Driver& state = driver();
+  const int gpu = context.gpu;
+
+  Work work;
+  work.engine = computeEngine(gpu);
+  work.addFlow(Links::compute(gpu), static_cast<double>(arguments.nanoseconds));
+  // The kernel stands for one that reads all that it names, so what is not on the card has to cross a link.
+  for (const ReplayEntry& entry : entries) {
+    state.addresses.walk(entry.address, entry.bytes, [&](const Region& region, std::size_t, std::size_t bytes) {
+      const Place place = region.memory->place;
+      if (place == gpu || Driver::accessOf(region, context) == 0) return;
+      work.addFlow(state.links.route(place, gpu, gpu), static_cast<double>(bytes) * kKernelLinkOverhead);
+    });
+  }
+  work.effect = [&context, errors = arguments.errors, entries = std::move(entries)] {
+    std::uint64_t mismatches = 0;
+    for (const ReplayEntry& entry : entries) mismatches += restamp(entry, context);
+    if (mismatches == 0) return;
+    touchWords(context, errors, kStamp, [&](Memory& memory, std::size_t offset, std::size_t) {
+      update(memory.storage, offset, [&](std::uint64_t& count) { count += mismatches; });
+    });
+  };
+  return work;
+}
+
+}  // namespace huvm::emulator

@@ -1,0 +1,29 @@
+// The one kernel that the emulator runs. The replayer has the same in PTX for real cards.
+#pragma once
+
+#include "emulator/driver/driver.h"
+
+namespace huvm::emulator {
+
+/// Every name that starts with this is the replay kernel, so that a replay can tell its kernels apart.
+constexpr const char* kReplayKernel = "huvm_replay";
+
+/// The stamp of page `p` of an entry must be `expect << 32 | p`, unless `expect` is 0, and is set to `write << 32 | p`.
+struct ReplayEntry {
+  CUdeviceptr address;
+  std::uint64_t bytes;
+  std::uint32_t expect, write;
+};
+
+/// The kernel's parameters, laid out as in a launch's buffer.
+struct ReplayArguments {
+  /// Where mismatches are counted.
+  CUdeviceptr errors;
+  std::uint64_t nanoseconds;
+  std::uint32_t count;
+  std::array<ReplayEntry, 160> entries;
+};
+
+Work replayWork(const ReplayArguments& arguments, const Context& context);
+
+}  // namespace huvm::emulator
