@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "cuda/abi.h"
+
+namespace huvm {
+
+/// A GPU that a job could borrow from.
+struct DonorOffer {
+  CUdevice device;
+  std::string uuid;
+  /// More than 0 if this is a part of the job's own card.
+  std::size_t loopbackBytes;
+};
+
+/// The facts and limits that one context's pager starts from.
+struct Card {
+  CUcontext context;
+  CUdevice device;
+  std::string uuid;
+  /// Host memory near the card.
+  CUmemLocation host;
+  std::size_t budgetBytes;
+  std::size_t frameBytes;
+  std::size_t hostLimitBytes;
+  std::vector<DonorOffer> donors;
+
+  /// The job sees the devices below `visibleDevices`; the others were added as possible donors.
+  static Card inspect(CUcontext context, int visibleDevices);
+};
+
+}  // namespace huvm

@@ -1,0 +1,97 @@
+#include "base/config.h"
+
+#include <unistd.h>
+
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
+#include <string_view>
+
+#include "base/log.h"
+
+namespace huvm {
+namespace {
+
+std::string variable(const char* name, const std::string& otherwise = "") {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : otherwise;
+}
+
+[[noreturn]] void refuse(const char* name, const char* expected) {
+  say("%s=%s is not %s", name, variable(name).c_str(), expected);
+  _exit(2);
+}
+
+/// The same forms as parseSize in src/sizes.ts. Digits are read by hand, since strtod obeys the job's locale.
+std::size_t parseSize(const char* name, const std::string& text) {
+  double digits = 0;
+  double divisor = 0;
+  bool hasDigit = false;
+  std::string unit;
+  for (const unsigned char letter : text) {
+    if (std::isdigit(letter) != 0 && unit.empty()) {
+      digits = digits * 10 + (letter - '0');
+      divisor *= 10;
+      hasDigit = true;
+    } else if (letter == '.' && divisor == 0 && unit.empty()) {
+      divisor = 1;
+    } else if (std::isspace(letter) == 0) {
+      unit += static_cast<char>(std::tolower(letter));
+    }
+  }
+  const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  const std::string suffix = unit.substr(power > 0 ? 1 : 0);
+  const bool known = suffix.empty() || suffix == "b" || (power > 0 && (suffix == "i" || suffix == "ib"));
+  const double bytes = digits / std::max(divisor, 1.0) * std::pow(suffix == "b" ? 1000 : 1024, power);
+  if (!hasDigit || !known || bytes >= 0x1p53) refuse(name, "a size (try 16g, 10.7GiB, 512m or 16GB)");
+  return static_cast<std::size_t>(bytes);
+}
+
+std::optional<std::size_t> size(const char* name) {
+  const std::string text = variable(name);
+  return text.empty() ? std::nullopt : std::optional(parseSize(name, text));
+}
+
+bool flag(const char* name) { return variable(name, "0") != "0"; }
+
+Config read() {
+  Config result;
+  result.gpuMemory = size("HUVM_GPU_MEMORY");
+  result.hostMemory = size("HUVM_HOST_MEMORY");
+  result.reportMemory = size("HUVM_REPORT_MEMORY");
+  for (const std::string& text : splitAtCommas(variable("HUVM_LOOPBACK_PEER"))) {
+    result.loopbackPeers.push_back(parseSize("HUVM_LOOPBACK_PEER", text));
+  }
+  result.donorGpus = splitAtCommas(variable("HUVM_DONOR_GPUS"));
+  result.socket = variable("HUVM_SOCKET", "/run/huvm/huvm.sock");
+  result.job = variable("HUVM_JOB", std::to_string(getpid()));
+  result.policy = variable("HUVM_POLICY");
+  result.recorder = variable("HUVM_RECORDER");
+  result.recorderTimed = flag("HUVM_RECORDER_TIMED");
+  result.lockstep = flag("HUVM_LOCKSTEP");
+  result.quiet = flag("HUVM_QUIET");
+  const std::string mode = variable("HUVM_MODE", "paged");
+  if (mode != "paged" && mode != "in-place") refuse("HUVM_MODE", "paged or in-place");
+  result.inPlace = mode == "in-place";
+  return result;
+}
+
+}  // namespace
+
+const Config& config() {
+  // Never destroyed, like all of the hook's state: jobs still call the driver from their own static destructors.
+  static const Config& instance = *new Config(read());
+  return instance;
+}
+
+std::vector<std::string> splitAtCommas(const std::string& text) {
+  std::vector<std::string> items;
+  for (std::size_t begin = 0; begin < text.size();) {
+    const std::size_t end = std::min(text.find(',', begin), text.size());
+    items.push_back(text.substr(begin, end - begin));
+    begin = end + 1;
+  }
+  return items;
+}
+
+}  // namespace huvm

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace huvm {
+
+/// The HUVM_* variables, as docs/commands.md describes them.
+struct Config {
+  std::optional<std::size_t> gpuMemory;
+  std::optional<std::size_t> hostMemory;
+  std::optional<std::size_t> reportMemory;
+  std::vector<std::size_t> loopbackPeers;
+  std::vector<std::string> donorGpus;
+  std::string socket;
+  std::string job;
+  std::string policy;
+  std::string recorder;
+  bool recorderTimed = false;
+  bool inPlace = false;
+  bool lockstep = false;
+  bool quiet = false;
+};
+
+/// Read on first use. A value that makes no sense ends the process with a message: guessing could ignore a limit.
+const Config& config();
+
+std::vector<std::string> splitAtCommas(const std::string& text);
+
+}  // namespace huvm

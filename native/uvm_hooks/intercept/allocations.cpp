@@ -1,0 +1,187 @@
+#include "intercept/allocations.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+
+#include "base/config.h"
+#include "base/log.h"
+#include "base/sizes.h"
+
+namespace huvm {
+namespace {
+
+bool isOurs(CUdeviceptr address) {
+  const Extent space = addressSpace();
+  return Process::get().active && address - space.address < space.bytes;
+}
+
+struct Found {
+  Arena* arena = nullptr;
+  const Arena::Allocation* allocation = nullptr;
+};
+
+/// Needs the paging mutex.
+Found find(CUdeviceptr address) {
+  for (const auto& link : Process::get().links()) {
+    if (const Arena::Allocation* allocation = link->arena.find(address)) return {&link->arena, allocation};
+  }
+  return {};
+}
+
+/// The pools that the job created for a device's own use. Guarded by the paging mutex.
+std::map<CUmemoryPool, CUdevice>& plainPools() {
+  static auto& pools = *new std::map<CUmemoryPool, CUdevice>;
+  return pools;
+}
+
+/// Other pools are on the host, on another device, or for sharing with other processes. They are left to the driver.
+bool isPaged(CUmemoryPool pool, CUdevice device) {
+  CUmemoryPool standard = nullptr;
+  if (driver().deviceGetDefaultMemPool(&standard, device) == CUDA_SUCCESS && pool == standard) return true;
+  const auto found = plainPools().find(pool);
+  return found != plainPools().end() && found->second == device;
+}
+
+Arena* arenaOf(CUmemoryPool pool) {
+  for (const auto& link : Process::get().links()) {
+    if (isPaged(pool, link->arena.card.device)) return &link->arena;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream stream, CUmemoryPool pool) {
+  Process& process = Process::get();
+  if (address == nullptr || bytes == 0 || process.exiting) return call();
+  if (stream != nullptr && process.isCapturing(stream)) return call();
+  const std::shared_ptr<Link> link = process.linkFor(contextOf(stream));
+  Lock lock(pagingMutex());
+  if (pool != nullptr && !isPaged(pool, link->arena.card.device)) {
+    lock.unlock();
+    return call();
+  }
+  *address = link->arena.allocate(bytes, stream != nullptr ? &process.stream(stream) : nullptr, lock);
+  return CUDA_SUCCESS;
+}
+
+CUresult allocatePitch(Call call, CUdeviceptr* address, std::size_t* pitch, std::size_t width, std::size_t height,
+                       unsigned elementBytes) {
+  constexpr std::size_t kPitchAlignment = 512;
+  std::size_t bytes = 0;
+  const bool valid = pitch != nullptr && (elementBytes == 4 || elementBytes == 8 || elementBytes == 16);
+  if (!valid || __builtin_mul_overflow(roundUp(width, kPitchAlignment), height, &bytes)) return call();
+  *pitch = roundUp(width, kPitchAlignment);
+  return allocate(call, address, bytes, nullptr);
+}
+
+CUresult allocateManaged(Call call) {
+  static std::atomic<bool> warned = false;
+  if (!warned.exchange(true)) say("managed memory is left to the driver: it is not paged, and is outside the budget");
+  return call();
+}
+
+CUresult release(Call call, CUdeviceptr address, CUstream stream) {
+  if (!isOurs(address)) return call();
+  Process& process = Process::get();
+  if (process.exiting) return CUDA_SUCCESS;
+  if (stream != nullptr && process.isCapturing(stream)) return CUDA_ERROR_INVALID_VALUE;
+  Lock lock(pagingMutex());
+  Found found = find(address);
+  if (found.arena != nullptr && stream == nullptr) {
+    // Like the driver's own cuMemFree, this waits for whatever may still use the memory.
+    const InContext scope(found.arena->card.context);
+    lock.unlock();
+    check(driver().ctxSynchronize());
+    lock.lock();
+    found = find(address);
+  }
+  if (found.arena == nullptr || found.allocation->extent.address != address) return CUDA_ERROR_INVALID_VALUE;
+  found.arena->free(*found.allocation, stream != nullptr ? &process.stream(stream) : nullptr);
+  return CUDA_SUCCESS;
+}
+
+CUresult createPool(Call call, const CUmemoryPool* pool, const CUmemAllocationProp* properties) {
+  check(call());
+  const Lock lock(pagingMutex());
+  plainPools().erase(*pool);
+  const bool plain = properties->type == CU_MEM_ALLOCATION_TYPE_PINNED && properties->requestedHandleTypes == 0 &&
+                     properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  if (plain) plainPools()[*pool] = properties->location.id;
+  return CUDA_SUCCESS;
+}
+
+/// PyTorch reads its memory statistics from the pool.
+CUresult getPoolAttribute(Call call, CUmemoryPool pool, int attribute, void* value) {
+  check(call());
+  const Lock lock(pagingMutex());
+  const Arena* arena = arenaOf(pool);
+  if (arena == nullptr) return CUDA_SUCCESS;
+  if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT || attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT) {
+    *static_cast<std::uint64_t*>(value) += arena->liveBytes;
+  } else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH || attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) {
+    *static_cast<std::uint64_t*>(value) += arena->poolPeakBytes;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult setPoolAttribute(Call call, CUmemoryPool pool, int attribute) {
+  check(call());
+  const Lock lock(pagingMutex());
+  Arena* arena = arenaOf(pool);
+  if (arena != nullptr && attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) arena->poolPeakBytes = arena->liveBytes;
+  return CUDA_SUCCESS;
+}
+
+/// The budget passes for the whole card, so that programs which fill the card do not fill the host as well.
+CUresult getMemoryInfo(Call call, std::size_t* free, std::size_t* total) {
+  check(call());
+  const std::shared_ptr<Link> link = Process::get().linkFor(contextOf(nullptr));
+  const Lock lock(pagingMutex());
+  const std::size_t bytes = config().reportMemory.value_or(link->arena.card.budgetBytes);
+  if (total != nullptr) *total = bytes;
+  if (free != nullptr) *free = excess(bytes, link->arena.liveBytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult getAddressRange(Call call, CUdeviceptr* base, std::size_t* bytes, CUdeviceptr address) {
+  if (!isOurs(address)) return call();
+  const Lock lock(pagingMutex());
+  const Arena::Allocation* allocation = find(address).allocation;
+  if (allocation == nullptr) return CUDA_ERROR_NOT_FOUND;
+  if (base != nullptr) *base = allocation->extent.address;
+  if (bytes != nullptr) *bytes = allocation->extent.bytes;
+  return CUDA_SUCCESS;
+}
+
+/// Triton asks this of every argument, and the driver fails on unmapped addresses. So it is asked about a frame.
+CUresult getPointerAttributes(const std::function<CUresult(CUdeviceptr)>& ask, unsigned count, const int* attributes,
+                              void* const* values, CUdeviceptr address) {
+  if (!isOurs(address)) return ask(address);
+  const Lock lock(pagingMutex());
+  const auto [arena, allocation] = find(address);
+  // The address space's last page is never mapped, and so gets the driver's answer for a pointer that is not valid.
+  if (arena == nullptr) return ask(addressSpace().address + addressSpace().bytes - 1);
+  check(ask(arena->pager.frames.empty() ? address : arena->pager.frames.chunk(0).extent().address));
+  for (unsigned index = 0; index < count; ++index) {
+    const auto answer = [&](int attribute, std::uint64_t value) {
+      if (attributes[index] == attribute) *static_cast<std::uint64_t*>(values[index]) = value;
+    };
+    answer(CU_POINTER_ATTRIBUTE_CONTEXT, reinterpret_cast<std::uintptr_t>(arena->card.context));
+    answer(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+    answer(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, allocation->extent.address);
+    answer(CU_POINTER_ATTRIBUTE_RANGE_SIZE, allocation->extent.bytes);
+    // Far above the driver's own ids.
+    answer(CU_POINTER_ATTRIBUTE_BUFFER_ID, (std::uint64_t{arena->card.device + 1U} << 48) + allocation->id);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult getIpcHandle(Call call, CUdeviceptr address) {
+  if (!isOurs(address)) return call();
+  say("paged memory cannot be shared by CUDA IPC (send the data through host memory, or run this job without huvm)");
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+}  // namespace huvm

@@ -1,0 +1,96 @@
+// Turns the rows of table.h into exported functions.
+#include "intercept/hooks.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+
+#include "intercept/allocations.h"
+#include "intercept/devices.h"
+#include "intercept/table.h"
+
+namespace huvm {
+namespace {
+
+using Ptr = CUdeviceptr;
+using Size = std::size_t;
+using U64 = std::uint64_t;
+using In = const void*;
+
+constexpr std::size_t kBatchMemOpBytes = 48;
+
+/// cuGetProcAddress hands out the driver's exported functions, so the address tells which version was asked for.
+CUresult substitute(CUresult result, void** function) {
+  if (result == CUDA_SUCCESS) *function = hookFor(*function);
+  return result;
+}
+
+CUresult destroyContext(Call call, CUcontext context) {
+  forgetKernelHandles();
+  return Process::get().endContext(call, [&](const Card& card) { return card.context == context; });
+}
+
+CUresult endPrimaryContext(Call call, CUdevice device, bool resets) {
+  const auto isActive = [&] {
+    unsigned flags = 0;
+    int active = 0;
+    return driver().primaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active != 0;
+  };
+  CUcontext primary = nullptr;
+  if (Process::get().active && isActive() && driver().primaryCtxRetain(&primary, device) == CUDA_SUCCESS) {
+    driver().primaryCtxRelease(device);
+  }
+  forgetKernelHandles();
+  return Process::get().endContext(
+      call, [&](const Card& card) { return card.context == primary && (resets || !isActive()); });
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define ON(handle) explicitStream(handle, perThread)
+#define AS(name)                                     \
+  []() -> const Kernel& {                            \
+    static const Kernel& kind = describeCall(#name); \
+    return kind;                                     \
+  }()
+#define DEFINE(symbol, isPerThread, parameters, arguments, ...)                          \
+  extern "C" [[gnu::visibility("default")]] CUresult symbol parameters {                 \
+    [[maybe_unused]] constexpr bool perThread = isPerThread;                             \
+    static std::atomic<void*> known{nullptr};                                            \
+    if (known.load(std::memory_order_relaxed) == nullptr) known = driverSymbol(#symbol); \
+    const auto real = reinterpret_cast<decltype(&symbol)>(known.load());                 \
+    if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;                              \
+    const auto bound = [&] { return real arguments; };                                   \
+    [[maybe_unused]] const Call call(bound);                                             \
+    return guarded([&] { return __VA_ARGS__; });                                         \
+  }
+#define ONE(symbol, ...) DEFINE(symbol, false, __VA_ARGS__)
+#define TWO(symbol, suffix, ...) DEFINE(symbol, false, __VA_ARGS__) DEFINE(symbol##suffix, true, __VA_ARGS__)
+HUVM_HOOKS(ONE, TWO)
+#undef ONE
+#undef TWO
+
+#define ONE(symbol, ...) #symbol,
+#define TWO(symbol, suffix, ...) #symbol, #symbol #suffix,
+constexpr const char* kNames[] = {HUVM_HOOKS(ONE, TWO)};
+#undef ONE
+#undef TWO
+// NOLINTEND(bugprone-macro-parentheses)
+
+// This runs for every dlsym of every process, even before the hook's own constructors have.
+bool isHooked(const char* name) {
+  if (name == nullptr || name[0] != 'c' || name[1] != 'u') return false;
+  return std::ranges::any_of(kNames, [&](const char* hooked) { return std::strcmp(name, hooked) == 0; });
+}
+
+void* hookFor(void* function) {
+  if (function == nullptr || driverSymbol("cuInit") == nullptr) return function;
+#define ONE(symbol, ...) {driverSymbol(#symbol), reinterpret_cast<void*>(&(symbol))},
+#define TWO(symbol, suffix, ...) ONE(symbol) ONE(symbol##suffix)
+  static const auto& hooks = *new std::unordered_map<void*, void*>{HUVM_HOOKS(ONE, TWO)};
+  const auto found = hooks.find(function);
+  return found != hooks.end() ? found->second : function;
+}
+
+}  // namespace huvm

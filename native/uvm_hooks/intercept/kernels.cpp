@@ -1,0 +1,77 @@
+#include "intercept/kernels.h"
+
+#include <map>
+#include <mutex>
+#include <tuple>
+#include <unordered_map>
+
+#include "base/driver.h"
+
+namespace huvm {
+namespace {
+
+struct Table {
+  std::mutex mutex;
+  std::unordered_map<CUfunction, const Kernel*> byHandle;
+  std::map<std::tuple<std::string, bool, std::vector<std::size_t>>, Kernel> byShape;
+};
+
+Table& table() {
+  static Table& instance = *new Table;
+  return instance;
+}
+
+/// A kernel that is loaded again keeps its id, so that the step still repeats.
+const Kernel& intern(Kernel kernel) {
+  const std::lock_guard lock(table().mutex);
+  kernel.id = static_cast<std::uint32_t>(table().byShape.size());
+  return table().byShape.try_emplace({kernel.name, kernel.readable, kernel.parameterBytes}, kernel).first->second;
+}
+
+template <typename Handle>
+Kernel ask(Handle handle, CUresult (*getName)(const char**, Handle),
+           CUresult (*getParameter)(Handle, std::size_t, std::size_t*, std::size_t*)) {
+  Kernel kernel{0, "unknown", false, {}};
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+  CUresult result = CUDA_SUCCESS;
+  while ((result = getParameter(handle, kernel.parameterBytes.size(), &offset, &bytes)) == CUDA_SUCCESS) {
+    kernel.parameterBytes.push_back(bytes);
+  }
+  // That is the answer for the index after the last, and may be the answer for a handle of the other kind.
+  if (result != CUDA_ERROR_INVALID_VALUE) return kernel;
+  const char* name = nullptr;
+  const bool named = getName(&name, handle) == CUDA_SUCCESS && name != nullptr;
+  if (named) kernel.name = name;
+  kernel.readable = named || !kernel.parameterBytes.empty();
+  return kernel;
+}
+
+}  // namespace
+
+const Kernel& describeKernel(CUfunction handle) {
+  {
+    const std::lock_guard lock(table().mutex);
+    const auto found = table().byHandle.find(handle);
+    if (found != table().byHandle.end()) return *found->second;
+  }
+  // A launch takes a CUfunction or a CUkernel, and only the driver can tell which this is.
+  Kernel asked = ask(handle, driver().funcGetName, driver().funcGetParamInfo);
+  if (asked.parameterBytes.empty()) {
+    Kernel other = ask(reinterpret_cast<CUkernel>(handle), driver().kernelGetName, driver().kernelGetParamInfo);
+    if (other.readable) asked = std::move(other);
+  }
+  const Kernel& kernel = intern(std::move(asked));
+  const std::lock_guard lock(table().mutex);
+  table().byHandle[handle] = &kernel;
+  return kernel;
+}
+
+const Kernel& describeCall(const char* name) { return intern({0, name, true, {}}); }
+
+void forgetKernelHandles() {
+  const std::lock_guard lock(table().mutex);
+  table().byHandle.clear();
+}
+
+}  // namespace huvm

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cuda/abi.h"
+
+namespace huvm {
+
+/// What the hook knows of a kernel, or of a kind of copy. It lives as long as the process.
+struct Kernel {
+  std::uint32_t id;
+  std::string name;
+  /// False if the driver would not describe its parameters.
+  bool readable;
+  std::vector<std::size_t> parameterBytes;
+};
+
+/// The first call for a handle asks the driver, which may load a module. So no other lock may be held.
+const Kernel& describeKernel(CUfunction handle);
+const Kernel& describeCall(const char* name);
+/// After a module is unloaded, its handles may come to mean other kernels.
+void forgetKernelHandles();
+
+}  // namespace huvm

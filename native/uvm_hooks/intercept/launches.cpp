@@ -1,0 +1,151 @@
+#include "intercept/launches.h"
+
+#include <cstring>
+#include <utility>
+
+namespace huvm {
+namespace {
+
+/// Looks at every offset: a packed struct can hold a pointer anywhere, and one that is missed means wrong results.
+void scan(const void* data, std::size_t bytes, Launch& launch) {
+  const Extent space = addressSpace();
+  for (std::size_t at = 0; data != nullptr && at + sizeof(CUdeviceptr) <= bytes; ++at) {
+    CUdeviceptr value = 0;
+    std::memcpy(&value, static_cast<const char*>(data) + at, sizeof value);
+    if (value - space.address < space.bytes) launch.addresses.push_back(value);
+  }
+}
+
+Launch launchOf(const Kernel& kernel) {
+  Launch launch;
+  launch.kernel = kernel.id;
+  launch.name = &kernel.name;
+  launch.addresses.reserve(16);
+  return launch;
+}
+
+Launch readArguments(CUfunction function, void** parameters, void** extra) {
+  const Kernel& kernel = describeKernel(function);
+  Launch launch = launchOf(kernel);
+  if (parameters != nullptr) {
+    launch.namesAll = !kernel.readable;
+    for (std::size_t index = 0; index < kernel.parameterBytes.size(); ++index) {
+      scan(parameters[index], kernel.parameterBytes[index], launch);
+    }
+  }
+  const void* buffer = nullptr;
+  const std::size_t* bytes = nullptr;
+  for (; extra != nullptr && reinterpret_cast<std::uintptr_t>(*extra) != CU_LAUNCH_PARAM_END; extra += 2) {
+    const auto key = reinterpret_cast<std::uintptr_t>(*extra);
+    if (key == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
+    if (key == CU_LAUNCH_PARAM_BUFFER_SIZE) bytes = static_cast<const std::size_t*>(extra[1]);
+  }
+  if (bytes != nullptr) scan(buffer, *bytes, launch);
+  return launch;
+}
+
+/// A captured launch does not run now. Launching its graph names every block.
+bool passesThrough(CUstream stream) {
+  const Process& process = Process::get();
+  return !process.active || process.isCapturing(stream);
+}
+
+/// `call` is told whether the launch must not overlap the one before it.
+template <typename Enqueue>
+CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
+  Process& process = Process::get();
+  std::vector<std::pair<std::shared_ptr<Link>, Arena::Ticket>> tickets;
+  Lock lock(pagingMutex());
+  launch.stream = &process.stream(stream);
+  CUresult result = guarded([&] {
+    bool followsTenant = false;
+    // By index, since `begin` may release the lock.
+    for (std::size_t index = 0; index < process.links().size(); ++index) {
+      auto& [link, ticket] = tickets.emplace_back(process.links()[index], Arena::Ticket{});
+      link->arena.begin(launch, ticket, lock);
+      followsTenant = followsTenant || ticket.followsTenant;
+    }
+    lock.unlock();
+    return call(followsTenant);
+  });
+  if (!lock.owns_lock()) lock.lock();
+
+  const auto keepFirstError = [&](const auto& step) {
+    const CUresult outcome = guarded([&] { return step(), CUDA_SUCCESS; });
+    if (result == CUDA_SUCCESS) result = outcome;
+  };
+  keepFirstError([&] { launch.stream->lastLaunch = launch.stream->advance().serial; });
+  for (auto& entry : tickets) keepFirstError([&] { entry.first->arena.finish(launch, entry.second); });
+  std::erase_if(tickets, [](const auto& entry) { return !entry.first->needsExchange(); });
+  lock.unlock();
+  for (const auto& [link, ticket] : tickets) link->exchange();
+  return result;
+}
+
+CUresult serve(Launch launch, CUstream stream, Call call) {
+  return serve(std::move(launch), stream, [&](bool) { return call(); });
+}
+
+}  // namespace
+
+CUresult launchKernel(Call call, CUstream stream, CUfunction function, void** parameters, void** extra) {
+  if (passesThrough(stream) || function == nullptr) return call();
+  return serve(readArguments(function, parameters, extra), stream, call);
+}
+
+CUresult launchKernelEx(CUresult (*real)(const CUlaunchConfig*, CUfunction, void**, void**), bool perThread,
+                        const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
+  CUstream stream = explicitStream(config != nullptr ? config->hStream : nullptr, perThread);
+  if (passesThrough(stream) || config == nullptr || function == nullptr)
+    return real(config, function, parameters, extra);
+  return serve(readArguments(function, parameters, extra), stream, [&](bool followsTenant) {
+    if (!followsTenant || config->attrs == nullptr) return real(config, function, parameters, extra);
+    // Two addresses of one frame are coherent only once the writer has completed.
+    std::vector<CUlaunchAttribute> attributes(config->attrs, config->attrs + config->numAttrs);
+    std::erase_if(attributes, [](const CUlaunchAttribute& attribute) {
+      return attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    });
+    CUlaunchConfig serial = *config;
+    serial.attrs = attributes.data();
+    serial.numAttrs = attributes.size();
+    return real(&serial, function, parameters, extra);
+  });
+}
+
+CUresult touch(Call call, CUstream stream, const Kernel& kind, std::initializer_list<CUdeviceptr> addresses) {
+  if (passesThrough(stream)) return call();
+  Launch launch = launchOf(kind);
+  launch.addresses = addresses;
+  return serve(std::move(launch), stream, call);
+}
+
+CUresult touchWithin(Call call, CUstream stream, const Kernel& kind, const void* structs, std::size_t bytes) {
+  if (passesThrough(stream)) return call();
+  Launch launch = launchOf(kind);
+  scan(structs, bytes, launch);
+  return serve(std::move(launch), stream, call);
+}
+
+CUresult touchAll(Call call, CUstream stream, const Kernel& kind) {
+  if (passesThrough(stream)) return call();
+  Launch launch = launchOf(kind);
+  launch.namesAll = true;
+  return serve(std::move(launch), stream, call);
+}
+
+CUresult beginCapture(Call call) {
+  Process::get().hasCaptured = true;
+  const Lock lock(pagingMutex());
+  Stream::markAll();
+  return call();
+}
+
+CUresult destroyStream(Call call, CUstream stream) {
+  if (Process::get().active && !Process::get().exiting) {
+    const Lock lock(pagingMutex());
+    Process::get().closeStream(stream);
+  }
+  return call();
+}
+
+}  // namespace huvm

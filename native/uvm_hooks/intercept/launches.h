@@ -1,0 +1,38 @@
+// Faults are caught here: each call that touches memory gets the blocks that it names before the driver sees it.
+#pragma once
+
+#include <initializer_list>
+
+#include "intercept/kernels.h"
+#include "intercept/process.h"
+
+namespace huvm {
+
+/// The job's own call, with its arguments bound. It does not own the function, and so costs no allocation.
+class Call {
+ public:
+  template <typename Function>
+  explicit Call(const Function& function)
+      : function_(&function), run_([](const void* erased) { return (*static_cast<const Function*>(erased))(); }) {}
+  CUresult operator()() const { return run_(function_); }
+
+ private:
+  const void* function_;
+  CUresult (*run_)(const void*);
+};
+
+// Streams have been through explicitStream.
+CUresult launchKernel(Call call, CUstream stream, CUfunction function, void** parameters, void** extra);
+CUresult launchKernelEx(CUresult (*real)(const CUlaunchConfig*, CUfunction, void**, void**), bool perThread,
+                        const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra);
+/// For a call that takes its addresses as plain arguments.
+CUresult touch(Call call, CUstream stream, const Kernel& kind, std::initializer_list<CUdeviceptr> addresses);
+/// For a call that takes them in structs.
+CUresult touchWithin(Call call, CUstream stream, const Kernel& kind, const void* structs, std::size_t bytes);
+/// For a call whose addresses the hook does not read. It names every block.
+CUresult touchAll(Call call, CUstream stream, const Kernel& kind);
+
+CUresult beginCapture(Call call);
+CUresult destroyStream(Call call, CUstream stream);
+
+}  // namespace huvm

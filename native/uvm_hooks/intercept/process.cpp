@@ -1,0 +1,121 @@
+#include "intercept/process.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/config.h"
+#include "base/log.h"
+#include "intercept/devices.h"
+
+namespace huvm {
+namespace {
+
+bool isDefault(CUstream handle) { return reinterpret_cast<std::uintptr_t>(handle) <= CU_STREAM_PER_THREAD; }
+
+void summarize(const Arena& arena) {
+  const Counters& moved = arena.journal.counters;
+  if (config().quiet || !arena.pager.pressured()) return;
+  say("peak %s on a budget of %s; evicted %s to peers and %s to the host; %llu faults",
+      formatSize(arena.peakBytes).c_str(), formatSize(arena.card.budgetBytes).c_str(), formatSize(moved.toPeer).c_str(),
+      formatSize(moved.toHost).c_str(), static_cast<unsigned long long>(moved.faults));
+}
+
+}  // namespace
+
+CUcontext contextOf(CUstream handle) {
+  CUcontext context = nullptr;
+  check(isDefault(handle) ? driver().ctxGetCurrent(&context) : driver().streamGetCtx(handle, &context));
+  if (context == nullptr) throw DriverError{CUDA_ERROR_INVALID_CONTEXT};
+  return context;
+}
+
+Process& Process::get() {
+  static Process& process = *new Process;
+  return process;
+}
+
+std::shared_ptr<Link> Process::linkFor(CUcontext context) {
+  const auto existing = [&] {
+    const Lock lock(pagingMutex());
+    const auto found = std::ranges::find(links_, context, [](const auto& link) { return link->arena.card.context; });
+    return found != links_.end() ? *found : nullptr;
+  };
+  if (auto link = existing()) return link;
+  const std::lock_guard opening(opening_);
+  if (auto link = existing()) return link;
+
+  Card card = Card::inspect(context, visibleDevices());
+  Lock lock(pagingMutex());
+  auto link = std::make_shared<Link>(std::move(card));
+  lock.unlock();
+  link->start();
+  lock.lock();
+  links_.push_back(link);
+  if (active.exchange(true)) return link;
+  // Registered after the CUDA runtime's own handler, so it runs while the driver still works.
+  std::atexit([] { get().onExit(); });
+  pthread_atfork(nullptr, nullptr, [] {
+    get().active = false;
+    for (const auto& inherited : get().links_) inherited->disown();
+  });
+  return link;
+}
+
+void Process::onExit() {
+  if (!active) return;
+  Lock lock(pagingMutex());
+  const std::vector<std::shared_ptr<Link>> links = links_;
+  for (const auto& link : links) summarize(link->arena);
+  lock.unlock();
+  for (const auto& link : links) link->stop();
+  exiting = true;
+}
+
+CUresult Process::endContext(const std::function<CUresult()>& call, const std::function<bool(const Card&)>& hasEnded) {
+  if (!active) return call();
+  // Held across the call, so that no link's thread touches an event that is being destroyed.
+  Lock lock(pagingMutex());
+  const CUresult result = call();
+  const auto found = std::ranges::find_if(links_, [&](const auto& link) { return hasEnded(link->arena.card); });
+  if (result != CUDA_SUCCESS || found == links_.end()) return result;
+
+  std::shared_ptr<Link> link = *found;
+  links_.erase(found);
+  link->ended = true;
+  Stream::forget(link->arena.card.context);
+  std::erase_if(streams_, [](const auto& entry) { return entry.second->context() == nullptr; });
+  if (exiting) {
+    // The kernel frees it all sooner than the driver would.
+    static auto& abandoned = *new std::vector<std::shared_ptr<Link>>;
+    abandoned.push_back(link);
+    return result;
+  }
+  summarize(link->arena);
+  lock.unlock();
+  link->stop();
+  lock.lock();
+  link.reset();
+  return result;
+}
+
+Stream& Process::stream(CUstream handle) {
+  const bool perThread = reinterpret_cast<std::uintptr_t>(handle) == CU_STREAM_PER_THREAD;
+  const std::tuple key(handle, isDefault(handle) ? currentContext() : nullptr, perThread ? pthread_self() : 0);
+  const auto found = streams_.find(key);
+  if (found != streams_.end()) return *found->second;
+  return *streams_.emplace(key, &Stream::open(contextOf(handle), handle)).first->second;
+}
+
+void Process::closeStream(CUstream handle) {
+  const auto entry = streams_.extract({handle, nullptr, 0});
+  if (entry) entry.mapped()->close();
+}
+
+bool Process::isCapturing(CUstream handle) const {
+  int status = 0;
+  return hasCaptured && driver().streamIsCapturing(handle, &status) == CUDA_SUCCESS && status != 0;
+}
+
+}  // namespace huvm

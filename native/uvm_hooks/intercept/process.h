@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <tuple>
+#include <vector>
+
+#include "base/driver.h"
+#include "link/link.h"
+
+namespace huvm {
+
+/// The hook's state in one process: an arena for each context that has allocated, and the job's streams.
+class Process {
+ public:
+  static Process& get();
+
+  /// Made on first use. Called without the paging mutex.
+  std::shared_ptr<Link> linkFor(CUcontext context);
+  /// Makes a driver call that may end a context, and if `hasEnded` then says so, lets go of all that lived in it.
+  CUresult endContext(const std::function<CUresult()>& call, const std::function<bool(const Card&)>& hasEnded);
+
+  // These need the paging mutex.
+  [[nodiscard]] const std::vector<std::shared_ptr<Link>>& links() const { return links_; }
+  Stream& stream(CUstream handle);
+  void closeStream(CUstream handle);
+
+  /// Whether a stream is being captured into a graph, so that what is sent to it does not run now.
+  [[nodiscard]] bool isCapturing(CUstream handle) const;
+
+  /// Whether launches need a look at all. Not before the first allocation, nor in a forked child.
+  std::atomic<bool> active = false;
+  std::atomic<bool> exiting = false;
+  std::atomic<bool> hasCaptured = false;
+
+ private:
+  void onExit();
+
+  std::mutex opening_;
+  std::vector<std::shared_ptr<Link>> links_;
+  /// The default streams' handles mean another stream in each context, and the per-thread one's in each thread.
+  std::map<std::tuple<CUstream, CUcontext, pthread_t>, Stream*> streams_;
+};
+
+/// The null stream means the legacy or the per-thread stream, according to the entry point that it came through.
+inline CUstream explicitStream(CUstream handle, bool perThread) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return handle != nullptr ? handle : reinterpret_cast<CUstream>(perThread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY);
+}
+
+CUcontext contextOf(CUstream handle);
+
+/// No exception crosses into the job.
+template <typename Body>
+CUresult guarded(Body&& body) noexcept {
+  try {
+    return body();
+  } catch (const DriverError& error) {
+    return error.code;
+  } catch (const std::bad_alloc&) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  } catch (const std::exception&) {
+    return CUDA_ERROR_UNKNOWN;
+  }
+}
+
+}  // namespace huvm

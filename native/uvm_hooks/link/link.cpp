@@ -1,0 +1,202 @@
+#include "link/link.h"
+
+#include <pthread.h>
+
+#include <csignal>
+
+#include "base/config.h"
+#include "base/driver.h"
+#include "base/host.h"
+#include "base/log.h"
+#include "base/sizes.h"
+
+namespace huvm {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kPatience = 60s;
+constexpr std::uint64_t kLockstepCalls = 1024;
+
+/// The job's signals must go to the job's threads.
+template <typename Body>
+std::thread startThread(Body body) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread thread(std::move(body));
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return thread;
+}
+
+}  // namespace
+
+void Link::start() {
+  const std::lock_guard talking(talking_);
+  if (recorder_.connect(config().recorder)) {
+    greet(recorder_);
+  } else if (!config().recorder.empty()) {
+    say("not recording: nobody listens at %s", config().recorder.c_str());
+  }
+  if (daemon_.connect(config().socket)) greet(daemon_);
+  listen(Message::leases, Clock::now() + (config().lockstep ? kPatience : 1s));
+  started_ = true;
+  report(true);
+  if (config().lockstep) return;
+  thread_ = startThread([this] {
+    pthread_setname_np(pthread_self(), "huvm");
+    for (; !stopped_; exchange()) std::this_thread::sleep_for(10ms);
+  });
+}
+
+void Link::stop() {
+  if (stopped_.exchange(true)) return;
+  if (thread_.joinable()) thread_.join();
+  const std::lock_guard talking(talking_);
+  report(true);
+  daemon_.flush();
+  daemon_.close();
+  recorder_.hangUp(Clock::now() + kPatience);
+  const Lock lock(pagingMutex());
+  arena.journal.on = arena.stopwatch.on = false;
+}
+
+void Link::disown() {
+  daemon_.close();
+  recorder_.close();
+}
+
+bool Link::needsExchange() {
+  // A recording must be whole, so a job that outruns its recorder is held back.
+  const bool due = config().lockstep ? arena.calls >= callsAtExchange_ + kLockstepCalls
+                                     : !config().recorder.empty() && arena.journal.writer.bytes.size() > 4 * kMiB;
+  if (due) callsAtExchange_ = arena.calls;
+  return due;
+}
+
+void Link::exchange() {
+  const std::lock_guard talking(talking_);
+  if (stopped_) return;
+  const Clock::time_point now = Clock::now();
+  if (!daemon_.isOpen()) {
+    streaming_ = false;
+    timing_ = true;
+    if (now >= nextConnect_) {
+      nextConnect_ = now + 500ms;
+      if (daemon_.connect(config().socket)) greet(daemon_);
+    }
+  }
+  report(config().lockstep || now >= nextStats_);
+  if (config().lockstep) daemon_.send(Message::sync);
+  listen(Message::synced, config().lockstep ? now + kPatience : now);
+  if (now > leasesEnd_ && !config().lockstep) {
+    leasesEnd_ = Clock::time_point::max();
+    setLeases({});
+  }
+}
+
+void Link::greet(Socket& socket) {
+  const Card& card = arena.card;
+  Writer hello;
+  hello.number(kProtocolVersion).text(config().job).text(commandLine()).text(card.uuid).text(config().policy);
+  hello.number(card.frameBytes, card.hostLimitBytes, card.donors.size());
+  for (const DonorOffer& donor : card.donors) hello.text(donor.uuid).number(donor.loopbackBytes);
+  socket.send(Message::hello, hello.bytes);
+}
+
+void Link::report(bool withStats) {
+  Lock lock(pagingMutex());
+  try {
+    if (!ended) arena.tidy();
+  } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): the job gets the same error from its next call
+  }
+  const std::string records = std::exchange(arena.journal.writer.bytes, {});
+  const bool starting = !streaming_ && daemon_.isOpen() && arena.pager.pressured();
+  const std::string snapshot = starting ? arena.snapshot() : "";
+  const std::string counts = withStats || starting || !records.empty() ? stats() : "";
+  const bool wasStreaming = std::exchange(streaming_, streaming_ || starting);
+  arena.journal.on = streaming_ || recorder_.isOpen();
+  arena.stopwatch.on = (streaming_ && timing_) || (recorder_.isOpen() && config().recorderTimed);
+  lock.unlock();
+
+  if (starting) daemon_.send(Message::records, snapshot);
+  if (!records.empty()) {
+    if (wasStreaming) daemon_.send(Message::records, records);
+    recorder_.send(Message::records, records);
+  }
+  if (!counts.empty()) {
+    nextStats_ = Clock::now() + 250ms;
+    daemon_.send(Message::stats, counts);
+    recorder_.send(Message::stats, counts);
+  }
+  if (!recorder_.flush(Clock::now() + kPatience)) {
+    say("the recording ends here: the recorder has stopped reading");
+    recorder_.close();
+  }
+}
+
+std::string Link::stats() {
+  const Frames& frames = arena.pager.frames;
+  const Counters& counters = arena.journal.counters;
+  std::vector<std::size_t> held;
+  std::vector<std::size_t> failed;
+  for (const Donor& donor : arena.tiers.donors()) {
+    if (donor.failed()) failed.push_back(held.size());
+    held.push_back(donor.store.heldBytes());
+  }
+  Writer writer;
+  writer.number(arena.card.budgetBytes, excess(frames.limit(), frames.reserved()), arena.liveBytes, arena.peakBytes);
+  writer.number(frames.cardBytes(), arena.tiers.hostBytes()).list(held).list(failed);
+  writer.number(counters.launches, counters.faults, counters.mappingCalls);
+  writer.number(counters.toPeer, counters.fromPeer, counters.toHost, counters.fromHost, arena.guide.planId());
+  return std::move(writer.bytes);
+}
+
+/// Sends what is queued, and acts on the daemon's messages until one of type `until` has come or the time is up.
+void Link::listen(Message until, Clock::time_point deadline) {
+  daemon_.flush(deadline);
+  try {
+    while (const std::optional<std::string> body = daemon_.receive(deadline)) {
+      Reader reader(*body);
+      const auto type = static_cast<Message>(reader.below(256));
+      apply(type, reader);
+      if (type == until) return;
+    }
+  } catch (const ProtocolError& error) {
+    say("going on without the daemon for a while: %s", error.reason);
+    daemon_.close();
+    nextConnect_ = Clock::now() + 10s;
+  }
+}
+
+void Link::apply(Message type, Reader& reader) {
+  if (type == Message::leases) {
+    leasesEnd_ = Clock::now() + std::chrono::milliseconds(reader.below(std::uint64_t{1} << 32));
+    const std::size_t lentBytes = reader.number();
+    std::vector<std::size_t> bytes(reader.count());
+    for (std::size_t& lease : bytes) lease = reader.number();
+    // Nobody else can see the arena yet.
+    if (!started_ && !config().gpuMemory) arena.card.budgetBytes += lentBytes;
+    setLeases(bytes);
+  } else if (type == Message::plan) {
+    auto follower = std::make_unique<Follower>(Plan::decode(reader, arena.card));
+    const Lock lock(pagingMutex());
+    if (!config().inPlace) arena.guide.offer(std::move(follower));
+  } else if (type == Message::timing) {
+    timing_ = reader.number() != 0;
+  } else if (type != Message::synced) {
+    throw ProtocolError{"it sent a message of an unknown type"};
+  }
+}
+
+void Link::setLeases(const std::vector<std::size_t>& bytes) {
+  const Lock lock(pagingMutex());
+  try {
+    if (!ended) arena.setLeases(bytes);
+  } catch (const DriverError& error) {
+    say("cannot give a lease back yet: CUDA error %d", error.code);
+  }
+}
+
+}  // namespace huvm

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+
+#include "link/socket.h"
+#include "paging/arena.h"
+
+namespace huvm {
+
+/// An arena, and its connections to the daemon and the recorder. They run on a thread of their own, so that no launch
+/// waits for them. Its functions are called without the paging mutex, unless they say otherwise.
+class Link {
+ public:
+  explicit Link(Card card) : arena(std::move(card)) {}
+
+  /// Greets the daemon, waits a moment for its first leases, and starts the thread.
+  void start();
+  /// Sends what is left and ends the connections. The arena can still be used.
+  void stop();
+  /// In a forked child, where the thread is gone and the connections are the parent's.
+  void disown();
+
+  /// With the paging mutex: whether the job's thread must call `exchange` itself now.
+  bool needsExchange();
+  void exchange();
+
+  Arena arena;
+  /// Set, with the paging mutex, once the context has ended: its streams and events must not be touched again.
+  bool ended = false;
+
+ private:
+  void greet(Socket& socket);
+  void report(bool withStats);
+  void listen(Message until, Clock::time_point deadline);
+  void apply(Message type, Reader& reader);
+  void setLeases(const std::vector<std::size_t>& bytes);
+  [[nodiscard]] std::string stats();
+
+  std::mutex talking_;
+  std::thread thread_;
+  Socket daemon_;
+  Socket recorder_;
+  std::atomic<bool> stopped_ = false;
+  /// The daemon gets records only once the job has been short of memory.
+  bool streaming_ = false;
+  bool timing_ = true;
+  bool started_ = false;
+  std::uint64_t callsAtExchange_ = 0;
+  Clock::time_point nextConnect_;
+  Clock::time_point nextStats_;
+  Clock::time_point leasesEnd_ = Clock::time_point::max();
+};
+
+}  // namespace huvm

@@ -1,0 +1,258 @@
+#include "paging/arena.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/config.h"
+#include "base/driver.h"
+#include "base/log.h"
+#include "base/sizes.h"
+
+namespace huvm {
+namespace {
+
+/// Without a plan, an eviction can start at most this many calls after its block's last use.
+constexpr std::uint64_t kCallsBetweenMarks = 16;
+
+std::size_t offsetOf(const Arena::Allocation& allocation) {
+  return allocation.block ? allocation.block->range->offset : 0;
+}
+
+}  // namespace
+
+Arena::Arena(Card facts)
+    : card(std::move(facts)),
+      stopwatch(card.context, journal),
+      tiers(card, journal, stopwatch),
+      pager(card, tiers),
+      guide(pager, tiers, journal),
+      smallHeap_(card, pager) {}
+
+CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
+  adoptPlanIfDue(lock);
+  Allocation allocation{0, {0, bytes}, nullptr};
+  if (bytes < kPageBytes) {
+    allocation.extent.address = allocateSmall(bytes);
+    guide.allocating(bytes);
+  } else {
+    smallHeap_.trim();
+    admit(bytes, bytes > SIZE_MAX / 2 ? SIZE_MAX / 2 : roundUp(bytes, kGrainBytes));
+    allocation.block = allocateBlock(roundUp(bytes, kGrainBytes), guide.allocating(bytes));
+    allocation.extent.address = allocation.block->range->addresses.base() + offsetOf(allocation);
+  }
+  allocation.id = ++lastId_;
+  allocations_.emplace(allocation.extent.address, allocation);
+  liveBytes += bytes;
+  peakBytes = std::max(peakBytes, liveBytes);
+  poolPeakBytes = std::max(poolPeakBytes, liveBytes);
+  journal.add(Record::alloc, allocation.id, numberOf(stream), bytes, offsetOf(allocation));
+  keepPaging(stream);
+
+  // A launch may reach the memory without naming it, so the wait for its former tenants cannot be left until then.
+  const Fences& formerTenants = allocation.block ? allocation.block->pending : smallHeap_.hazards();
+  if (stream != nullptr) {
+    stream->wait(formerTenants);
+  } else {
+    formerTenants.await(lock);
+  }
+  return allocation.extent.address;
+}
+
+/// Memory is refused here or never: what is granted has room on the card or the host, whatever becomes of the leases.
+void Arena::admit(std::size_t bytes, std::size_t roomBytes) {
+  const std::size_t onCard = pager.frames.limit() * card.frameBytes;
+  // Swapping two pieces takes room for both, and frames never fill to the last byte.
+  const std::size_t margin = 2 * card.frameBytes + onCard / 32;
+  const std::size_t overflow = excess(blockBytes_ + smallHeap_.heldBytes() + roomBytes, onCard);
+  if (overflow == 0) return;
+  if (overflow + margin > card.hostLimitBytes) {
+    say("cannot grant %s: the card is at its budget of %s, and the host tier at its limit of %s (raise --host-memory)",
+        formatSize(bytes).c_str(), formatSize(onCard).c_str(), formatSize(card.hostLimitBytes).c_str());
+    throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+  }
+  if (!config().inPlace && !tiers.pinAhead(overflow + margin)) {
+    say("cannot grant %s: the machine, or the job's cgroup, has no host memory left", formatSize(bytes).c_str());
+    throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+  }
+}
+
+CUdeviceptr Arena::allocateSmall(std::size_t bytes) {
+  if (const auto address = smallHeap_.take(bytes)) return *address;
+  if (pager.frames.reserved() >= pager.frames.limit() && !config().inPlace) {
+    say("cannot grant %s: allocations under 2 MiB stay on the card, and they fill its budget of %s (raise "
+        "--gpu-memory)",
+        formatSize(bytes).c_str(), formatSize(pager.frames.limit() * card.frameBytes).c_str());
+    throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+  }
+  admit(bytes, card.frameBytes);
+  smallHeap_.grow();
+  return allocateSmall(bytes);
+}
+
+std::shared_ptr<Block> Arena::allocateBlock(std::size_t bytes, Range* planned) {
+  auto block = std::make_shared<Block>();
+  try {
+    pager.open(*block, bytes, planned);
+  } catch (...) {
+    pager.close(*block);
+    throw;
+  }
+  blockBytes_ += bytes;
+  return block;
+}
+
+void Arena::free(const Allocation& allocation, Stream* stream) {
+  Fences lastUse;
+  if (stream != nullptr) lastUse.add(stream->advance());
+  if (Block* block = allocation.block.get()) {
+    block->range->used.add(lastUse);
+    block->freed = true;
+    if (block->pins == 0) pager.close(*block);
+    blockBytes_ -= roundUp(allocation.extent.bytes, kGrainBytes);
+  } else {
+    smallHeap_.give(allocation.extent, std::move(lastUse));
+  }
+  liveBytes -= allocation.extent.bytes;
+  ++calls;
+  journal.add(Record::free, allocation.id, numberOf(stream));
+  allocations_.erase(CUdeviceptr{allocation.extent.address});
+}
+
+const Arena::Allocation* Arena::find(CUdeviceptr address) const {
+  const auto after = allocations_.upper_bound(address);
+  if (after == allocations_.begin()) return nullptr;
+  const Allocation& allocation = std::prev(after)->second;
+  // A pointer just past a block can only mean that block, since no other is near.
+  return address - allocation.extent.address < allocation.extent.bytes + (allocation.block ? 1 : 0) ? &allocation
+                                                                                                    : nullptr;
+}
+
+void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
+  Stream& stream = *launch.stream;
+  const bool own = stream.context() == card.context;
+  if (own) adoptPlanIfDue(lock);
+  pin(launch, ticket);
+  if (!own && names_.empty()) return;
+  if (stream.device() != card.device) shareWith(stream.device());
+
+  guide.launching(launch.kernel, names_.empty() ? 0 : names_.front());
+  std::uint64_t faults = 0;
+  for (const auto& block : ticket.blocks) faults += pager.bringIn(*block) ? 1 : 0;
+  for (const auto& block : ticket.blocks) {
+    stream.wait(block->pending);
+    for (const Fence fence : block->pending) {
+      if (fence.stream == &stream && fence.serial >= stream.lastLaunch) ticket.followsTenant = true;
+    }
+  }
+  ticket.serial = journal.counters.launches++;
+  journal.counters.faults += faults;
+  if (journal.on) {
+    if (!config().recorder.empty()) journal.introduce(launch.kernel, *launch.name);
+    const std::chrono::nanoseconds at = std::chrono::steady_clock::now() - started_;
+    journal.add(Record::launch, ticket.serial, numberOf(&stream), launch.kernel, at.count(), faults, stream.stalled);
+    journal.writer.list(names_);
+  }
+  stream.stalled = false;
+  for (const auto& block : ticket.blocks) pager.map(*block, lock);
+  keepPaging(&stream);
+  if (own) ticket.start = stopwatch.start(stream);
+}
+
+void Arena::pin(const Launch& launch, Ticket& ticket) {
+  names_.clear();
+  const auto name = [&](const Allocation& allocation) {
+    names_.push_back(allocation.id);
+    if (!allocation.block) return;
+    ticket.blocks.push_back(allocation.block);
+    ++allocation.block->pins;
+  };
+  if (launch.namesAll) {
+    for (const auto& [address, allocation] : allocations_) name(allocation);
+  } else {
+    for (const CUdeviceptr address : launch.addresses) {
+      const Allocation* allocation = find(address);
+      if (allocation != nullptr && std::ranges::find(names_, allocation->id) == names_.end()) name(*allocation);
+    }
+  }
+  std::ranges::sort(names_);
+}
+
+void Arena::finish(const Launch& launch, Ticket& ticket) {
+  for (const auto& block : ticket.blocks) {
+    block->range->used.add(launch.stream->tail());
+    if (--block->pins == 0 && block->freed) pager.close(*block);
+  }
+  ticket.blocks.clear();
+  stopwatch.stopLaunch(ticket.start, *launch.stream, ticket.serial);
+}
+
+void Arena::keepPaging(Stream* stream) {
+  ++calls;
+  if (pager.pressured() && !guide.following()) {
+    pager.keepRoom();
+    if (stream != nullptr && calls % kCallsBetweenMarks == 0) stream->mark();
+  }
+  journal.mapped(takeMappingCalls());
+}
+
+/// Mapped memory ignores cuCtxEnablePeerAccess and cuMemPoolSetAccess, so another device gets access when it first
+/// names some. If it cannot have any, the driver says so to the job.
+void Arena::shareWith(CUdevice device) {
+  if (std::ranges::count(peers_, device) > 0) return;
+  peers_.push_back(device);
+  int possible = 0;
+  driver().deviceCanAccessPeer(&possible, device, card.device);
+  if (possible != 0 && pager.frames.allow(device)) pager.ranges.allow(device);
+}
+
+void Arena::adoptPlanIfDue(Lock& lock) {
+  if (!guide.isDue()) return;
+  std::unordered_map<std::uint64_t, Block*> blocks;
+  for (const auto& [address, allocation] : allocations_) blocks.emplace(allocation.id, allocation.block.get());
+  guide.adopt([&](std::uint64_t id) { return blocks[id]; }, lock);
+}
+
+void Arena::setLeases(const std::vector<std::size_t>& bytes) {
+  std::vector<Extent> lost;
+  for (std::size_t index = 0; index < tiers.donors().size(); ++index) {
+    Donor& donor = tiers.donors()[index];
+    donor.setLease(index < bytes.size() ? bytes[index] : 0);
+    std::ranges::copy(donor.store.chunksOver(donor.leaseBytes()), std::back_inserter(lost));
+  }
+  if (lost.empty()) return;
+  for (const auto& [address, allocation] : allocations_) {
+    if (allocation.block) pager.evacuate(*allocation.block, lost);
+  }
+}
+
+void Arena::tidy() {
+  stopwatch.harvest();
+  tiers.tidy();
+  if (pager.frames.starved()) {
+    pager.frames.retry();
+    pager.frames.grow();
+  }
+  journal.mapped(takeMappingCalls());
+}
+
+std::string Arena::snapshot() const {
+  std::vector<const Allocation*> live;
+  for (const auto& [address, allocation] : allocations_) live.push_back(&allocation);
+  std::ranges::sort(live, {}, &Allocation::id);
+  Writer writer;
+  writer.number(Record::reset);
+  for (const Allocation* allocation : live) {
+    writer.number(Record::alloc, allocation->id, 0, allocation->extent.bytes, offsetOf(*allocation));
+  }
+  return std::move(writer.bytes);
+}
+
+std::size_t Arena::numberOf(const Stream* stream) {
+  if (stream == nullptr) return 0;
+  const auto found = std::ranges::find(streams_, stream);
+  if (found != streams_.end()) return found - streams_.begin();
+  streams_.push_back(stream);
+  return streams_.size() - 1;
+}
+
+}  // namespace huvm

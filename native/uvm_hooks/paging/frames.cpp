@@ -1,0 +1,163 @@
+#include "paging/frames.h"
+
+#include <algorithm>
+
+#include "base/config.h"
+#include "base/driver.h"
+#include "base/log.h"
+#include "base/sizes.h"
+
+namespace huvm {
+
+Frames::Price Frames::price(FrameId frame, std::size_t begin, std::size_t end) const {
+  if (frame == kNoFrame || frames_[frame].reserved) return kNotForSale;
+  Price price = kFree;
+  for (const Tenancy& tenancy : frames_[frame].tenancies) {
+    if (!tenancy.live || tenancy.end <= begin || tenancy.begin >= end) continue;
+    const Block& block = *tenancy.piece->block;
+    if (block.pins > 0 || config().inPlace) return kNotForSale;
+    price = std::max(price, block.lastUse);
+  }
+  return price;
+}
+
+FrameId Frames::findFree(std::size_t begin, std::size_t end, bool onHost) const {
+  FrameId best = kNoFrame;
+  for (FrameId id = 0; id < std::ssize(frames_); ++id) {
+    const Frame& frame = frames_[id];
+    if (frame.onHost != onHost || frame.claimedBytes + end - begin > card_.frameBytes) continue;
+    if (best != kNoFrame && frame.claimedBytes <= frames_[best].claimedBytes) continue;
+    if (price(id, begin, end) == kFree) best = id;
+  }
+  return best;
+}
+
+FrameId Frames::findCheapest(std::size_t begin, std::size_t end) const {
+  FrameId best = kNoFrame;
+  Price least = kNotForSale;
+  for (FrameId id = 0; id < std::ssize(frames_); ++id) {
+    const Price asked = frames_[id].onHost ? kNotForSale : price(id, begin, end);
+    if (asked < least) best = id, least = asked;
+  }
+  return best;
+}
+
+std::size_t Frames::chooseOffset(std::size_t bytes) const {
+  // A gap that holds the whole block is best, the tighter the better. Else the block starts in the longest gap at the
+  // end of a frame, and runs on into others.
+  std::size_t tightest = SIZE_MAX;
+  std::size_t inGap = 0;
+  std::size_t atEnd = card_.frameBytes;
+  const auto consider = [&](std::size_t begin, std::size_t end) {
+    if (end - begin >= bytes && end - begin < tightest) tightest = end - begin, inGap = begin;
+  };
+  for (const Frame& frame : frames_) {
+    if (frame.claimedBytes == 0 || frame.claimedBytes == card_.frameBytes) continue;
+    if (frame.onHost && !config().inPlace) continue;
+    std::size_t begin = 0;
+    for (const Tenancy& tenancy : frame.tenancies) {
+      if (!tenancy.live) continue;
+      consider(begin, tenancy.begin);
+      begin = tenancy.end;
+    }
+    consider(begin, card_.frameBytes);
+    atEnd = std::min(atEnd, begin);
+  }
+  return tightest != SIZE_MAX ? inGap : atEnd % card_.frameBytes;
+}
+
+Piece* Frames::tenant(FrameId frame, std::size_t begin, std::size_t end) const {
+  for (const Tenancy& tenancy : frames_[frame].tenancies) {
+    if (tenancy.live && tenancy.end > begin && tenancy.begin < end) return tenancy.piece;
+  }
+  return nullptr;
+}
+
+FrameId Frames::grow() {
+  if (!mayAsk_ || onCard_ >= card_.budgetBytes / card_.frameBytes) return kNoFrame;
+  const InContext scope(card_.context);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(driver().memGetInfo(&free, &total));
+  // Whatever the budget says, the driver's own allocations must not find the card full.
+  const bool fits = free >= card_.frameBytes + std::min(256 * kMiB, total / 64);
+  auto chunk =
+      fits ? Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, card_.frameBytes, accessors_) : nullptr;
+  mayAsk_ = chunk != nullptr;
+  starved_ = chunk == nullptr;
+  return starved_ ? kNoFrame : add(std::move(chunk), false);
+}
+
+FrameId Frames::growOnHost() {
+  auto chunk = Chunk::create(card_.host, card_.frameBytes, accessors_);
+  if (chunk) return add(std::move(chunk), true);
+  say("the host has no memory left for data that does not fit on the card");
+  throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+}
+
+FrameId Frames::add(std::unique_ptr<Chunk> chunk, bool onHost) {
+  frames_.push_back({std::move(chunk), onHost});
+  if (!onHost) ++onCard_;
+  return static_cast<FrameId>(frames_.size() - 1);
+}
+
+Fences Frames::claim(FrameId id, std::size_t begin, std::size_t end, Piece* piece) {
+  Frame& frame = frames_[id];
+  std::vector<Tenancy>& tenancies = frame.tenancies;
+  Fences inherited;
+  auto at = std::ranges::upper_bound(tenancies, begin, {}, &Tenancy::end);
+  while (at != tenancies.end() && at->begin < end) {
+    inherited.add(at->lastUse);
+    if (at->begin < begin) {
+      Tenancy rest = *at;
+      rest.begin = at->end = begin;
+      at = tenancies.insert(at + 1, std::move(rest));
+    } else if (at->end > end) {
+      at->begin = end;
+    } else {
+      at = tenancies.erase(at);
+    }
+  }
+  tenancies.insert(at, {begin, end, true, piece, {}});
+  frame.claimedBytes += end - begin;
+  if (!frame.onHost) claimedOnCard_ += end - begin;
+  return inherited;
+}
+
+void Frames::vacate(FrameId id, std::size_t begin, Fences lastUse) {
+  Frame& frame = frames_[id];
+  Tenancy& tenancy = *std::ranges::find(frame.tenancies, begin, &Tenancy::begin);
+  tenancy.live = false;
+  tenancy.lastUse = std::move(lastUse);
+  frame.claimedBytes -= tenancy.end - begin;
+  if (!frame.onHost) claimedOnCard_ -= tenancy.end - begin;
+}
+
+Fences Frames::reserve(FrameId frame) {
+  frames_[frame].reserved = true;
+  if (!onHost(frame)) ++reserved_;
+  return claim(frame, 0, card_.frameBytes, nullptr);
+}
+
+void Frames::unreserve(FrameId frame, Fences lastUse) {
+  frames_[frame].reserved = false;
+  if (!onHost(frame)) --reserved_;
+  vacate(frame, 0, std::move(lastUse));
+}
+
+bool Frames::allow(CUdevice device) {
+  if (std::ranges::count(accessors_, device) > 0) return false;
+  for (const Frame& frame : frames_) frame.chunk->allow({device});
+  accessors_.push_back(device);
+  return true;
+}
+
+std::vector<FrameId> Frames::forBlocks() const {
+  std::vector<FrameId> ids;
+  for (FrameId id = 0; id < std::ssize(frames_); ++id) {
+    if (!frames_[id].onHost && !frames_[id].reserved) ids.push_back(id);
+  }
+  return ids;
+}
+
+}  // namespace huvm

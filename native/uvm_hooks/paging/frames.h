@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/card.h"
+#include "paging/block.h"
+
+namespace huvm {
+
+/// The job's physical memory, in equal frames, and who has which bytes of them. Several pieces can share a frame, so
+/// frames can be large, and cheap to map, without waste.
+class Frames {
+ public:
+  /// The price of a stretch of a frame is the latest use of what would have to leave it.
+  using Price = std::uint64_t;
+  static constexpr Price kFree = 0;
+  static constexpr Price kNotForSale = UINT64_MAX;
+
+  explicit Frames(const Card& card) : card_(card), accessors_{card.device} {}
+
+  [[nodiscard]] Price price(FrameId frame, std::size_t begin, std::size_t end) const;
+  /// Of the frames where the stretch is free, the fullest.
+  [[nodiscard]] FrameId findFree(std::size_t begin, std::size_t end, bool onHost = false) const;
+  [[nodiscard]] FrameId findCheapest(std::size_t begin, std::size_t end) const;
+  /// Where in a frame a new block should start, to fill a gap that others have left.
+  [[nodiscard]] std::size_t chooseOffset(std::size_t bytes) const;
+  /// One of the pieces in the stretch, or null.
+  [[nodiscard]] Piece* tenant(FrameId frame, std::size_t begin, std::size_t end) const;
+
+  /// A new frame on the card, if the budget and the card allow it.
+  FrameId grow();
+  /// A frame in host memory, which the job uses over the link.
+  FrameId growOnHost();
+
+  /// The stretch must be free. Returns the last uses of its former tenants.
+  Fences claim(FrameId frame, std::size_t begin, std::size_t end, Piece* piece);
+  void vacate(FrameId frame, std::size_t begin, Fences lastUse);
+  /// Takes a free frame away from the blocks, or gives it back.
+  Fences reserve(FrameId frame);
+  void unreserve(FrameId frame, Fences lastUse);
+
+  /// Lets another of the job's devices use the frames. False if it already could.
+  bool allow(CUdevice device);
+  [[nodiscard]] const Accessors& accessors() const { return accessors_; }
+  [[nodiscard]] const Chunk& chunk(FrameId frame) const { return *frames_[frame].chunk; }
+  [[nodiscard]] bool onHost(FrameId frame) const { return frames_[frame].onHost; }
+  [[nodiscard]] bool empty() const { return frames_.empty(); }
+  /// The frames on the card that blocks can have, in the order in which a plan numbers them.
+  [[nodiscard]] std::vector<FrameId> forBlocks() const;
+
+  /// Whether the card refused a frame that the budget allows, because others hold its memory.
+  [[nodiscard]] bool starved() const { return starved_; }
+  /// Lets the next `grow` ask the card again.
+  void retry() { mayAsk_ = true; }
+  /// How many frames the job can count on, on the card, with those reserved.
+  [[nodiscard]] std::size_t limit() const { return starved_ ? onCard_ : card_.budgetBytes / card_.frameBytes; }
+  [[nodiscard]] std::size_t reserved() const { return reserved_; }
+  [[nodiscard]] std::size_t cardBytes() const { return onCard_ * card_.frameBytes; }
+  [[nodiscard]] std::size_t hostBytes() const { return (frames_.size() - onCard_) * card_.frameBytes; }
+  [[nodiscard]] std::size_t freeBytes() const { return limit() * card_.frameBytes - claimedOnCard_; }
+
+ private:
+  /// A tenancy stays on after its piece has left, for as long as the GPU may still be using the bytes.
+  struct Tenancy {
+    std::size_t begin;
+    std::size_t end;
+    bool live;
+    /// Null for a reserved frame.
+    Piece* piece;
+    Fences lastUse;
+  };
+  struct Frame {
+    std::unique_ptr<Chunk> chunk;
+    bool onHost;
+    bool reserved = false;
+    std::size_t claimedBytes = 0;
+    /// Disjoint and in order.
+    std::vector<Tenancy> tenancies{};
+  };
+
+  FrameId add(std::unique_ptr<Chunk> chunk, bool onHost);
+
+  const Card& card_;
+  Accessors accessors_;
+  std::vector<Frame> frames_;
+  std::size_t onCard_ = 0;
+  std::size_t reserved_ = 0;
+  std::size_t claimedOnCard_ = 0;
+  bool starved_ = false;
+  bool mayAsk_ = true;
+};
+
+}  // namespace huvm

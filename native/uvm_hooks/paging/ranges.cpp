@@ -1,0 +1,71 @@
+#include "paging/ranges.h"
+
+#include <algorithm>
+
+namespace huvm {
+namespace {
+
+bool isIdle(const Range& range) { return range.block == nullptr && range.planned.empty(); }
+
+}  // namespace
+
+Range& Ranges::create(std::size_t capacity, std::size_t offset) {
+  auto range = std::make_unique<Range>(capacity, offset, card_.frameBytes);
+  windowsSinceTrim_ += range->windows.size();
+  return *ranges_[capacity].emplace_back(std::move(range));
+}
+
+Range* Ranges::findIdle(std::size_t bytes, Frames::Price most) const {
+  Range* best = nullptr;
+  for (auto size = ranges_.lower_bound(bytes); size != ranges_.end() && size->first <= bytes + bytes / 8; ++size) {
+    for (const auto& range : size->second) {
+      if (!isIdle(*range)) continue;
+      const Frames::Price asked = price(*range, bytes, most);
+      if (asked == Frames::kFree) return range.get();
+      if (asked <= most) best = range.get(), most = asked - 1;
+    }
+  }
+  return best;
+}
+
+Frames::Price Ranges::price(const Range& range, std::size_t bytes, Frames::Price most) const {
+  Frames::Price price = Frames::kFree;
+  std::size_t begin = range.offset;
+  for (auto window = range.windows.begin(); bytes > 0 && price <= most; ++window, begin = 0) {
+    if (window->frame == kNoFrame || frames_.onHost(window->frame)) return Frames::kNotForSale;
+    const std::size_t end = std::min(begin + bytes, card_.frameBytes);
+    price = std::max(price, frames_.price(window->frame, begin, end));
+    bytes -= end - begin;
+  }
+  return price;
+}
+
+void Ranges::map(Range& range, std::size_t index, FrameId frame) {
+  Range::Window& window = range.windows[index];
+  if (window.frame == frame) return;
+  window = {};
+  const Extent extent{range.addresses.base() + index * card_.frameBytes, card_.frameBytes};
+  window = {frame, std::make_unique<Mapping>(extent, frames_.chunk(frame).handle(), frames_.accessors())};
+}
+
+void Ranges::allow(CUdevice device) const {
+  for (const auto& [capacity, ranges] : ranges_) {
+    for (const auto& range : ranges) {
+      for (const Range::Window& window : range->windows) {
+        if (window.mapping) window.mapping->allow({device});
+      }
+    }
+  }
+}
+
+void Ranges::trim() {
+  // Enough for each frame to show in many ranges, as it does in a step with blocks of many sizes.
+  if (windowsSinceTrim_ < 4096 + 16 * frames_.limit()) return;
+  windowsSinceTrim_ = 0;
+  for (auto& [capacity, ranges] : ranges_) {
+    std::erase_if(ranges, [](const auto& range) { return isIdle(*range) && range->used.passed(); });
+  }
+  std::erase_if(ranges_, [](const auto& entry) { return entry.second.empty(); });
+}
+
+}  // namespace huvm

@@ -1,0 +1,40 @@
+#include "paging/small_heap.h"
+
+#include <algorithm>
+
+#include "base/sizes.h"
+
+namespace huvm {
+namespace {
+
+/// As the driver and PyTorch's own allocator align, so that libraries choose the same kernels.
+constexpr std::size_t kAlignment = 512;
+
+}  // namespace
+
+std::optional<CUdeviceptr> SmallHeap::take(std::size_t bytes) { return extents_.take(roundUp(bytes, kAlignment)); }
+
+void SmallHeap::give(Extent extent, Fences lastUse) {
+  extents_.give({extent.address, roundUp(extent.bytes, kAlignment)}, std::move(lastUse));
+}
+
+void SmallHeap::grow() {
+  const FrameId frame = pager_.emptyFrame();
+  extents_.give(pager_.frames.chunk(frame).extent(), pager_.frames.reserve(frame));
+  frames_.push_back(frame);
+}
+
+void SmallHeap::trim() {
+  // Frames that came and went with every step would make every plan out of date.
+  const std::size_t slack = std::max(4 * card_.frameBytes, card_.budgetBytes / 16);
+  spareAtLastTrim_ = std::min(spareAtLastTrim_, extents_.spareBytes());
+  if (extents_.spareBytes() < spareAtLastTrim_ + slack) return;
+  std::erase_if(frames_, [&](FrameId frame) {
+    if (!extents_.withdraw(pager_.frames.chunk(frame).extent())) return false;
+    pager_.frames.unreserve(frame, extents_.hazards());
+    return true;
+  });
+  spareAtLastTrim_ = extents_.spareBytes();
+}
+
+}  // namespace huvm

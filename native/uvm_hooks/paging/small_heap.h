@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "paging/pager.h"
+
+namespace huvm {
+
+/// Packs allocations under 2 MiB into frames that it takes from the blocks. They never move.
+class SmallHeap {
+ public:
+  SmallHeap(const Card& card, Pager& pager) : card_(card), pager_(pager) {}
+
+  /// The first use must wait for `hazards()`. Fails when it needs another frame.
+  std::optional<CUdeviceptr> take(std::size_t bytes);
+  void give(Extent extent, Fences lastUse);
+  void grow();
+  /// Gives empty frames back, once far more are held than are needed.
+  void trim();
+
+  [[nodiscard]] const Fences& hazards() const { return extents_.hazards(); }
+  [[nodiscard]] std::size_t heldBytes() const { return frames_.size() * card_.frameBytes; }
+
+ private:
+  const Card& card_;
+  Pager& pager_;
+  Extents extents_;
+  std::vector<FrameId> frames_;
+  std::size_t spareAtLastTrim_ = 0;
+};
+
+}  // namespace huvm

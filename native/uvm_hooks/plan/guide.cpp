@@ -1,0 +1,103 @@
+#include "plan/guide.h"
+
+#include "base/driver.h"
+#include "base/log.h"
+
+namespace huvm {
+
+void Guide::adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& lock) {
+  std::unique_ptr<Follower> follower = std::move(next_);
+  const Plan& plan = follower->plan();
+  adopting_ = true;
+  try {
+    while (pager_.frames.grow() != kNoFrame) {
+    }
+    // A plan for more frames than there are is out of date, and the daemon will learn so from the next stats.
+    if (plan.frames <= pager_.frames.forBlocks().size()) {
+      drop();
+      assignRanges(plan, findBlock);
+      Fences quiet = tiers_.outboundCopies();
+      for (const Range* range : ranges_) {
+        if (range != nullptr) quiet.add(range->used);
+      }
+      quiet.await(lock);
+      mapRanges();
+      journal_.add(Record::plan, plan.id);
+      current_ = std::move(follower);
+    }
+  } catch (const DriverError& error) {
+    say("going on without a plan: mapping it failed with CUDA error %d", error.code);
+    drop();
+  }
+  adopting_ = false;
+}
+
+void Guide::assignRanges(const Plan& plan, const std::function<Block*(std::uint64_t)>& findBlock) {
+  const std::vector<FrameId> frames = pager_.frames.forBlocks();
+  pager_.ranges.trim();
+  for (const Plan::Slot& slot : plan.slots) {
+    Block* block = slot.persistentId != 0 ? findBlock(slot.persistentId) : nullptr;
+    const bool matches = block != nullptr && block->range->planned.empty() && block->range->offset == slot.offset &&
+                         block->pieces.size() == slot.frames.size();
+    if (slot.persistentId != 0 && !matches) {
+      ranges_.push_back(nullptr);
+      continue;
+    }
+    Range& range = matches ? *block->range : pager_.ranges.create(slot.bytes, slot.offset);
+    ranges_.push_back(&range);
+    for (const std::size_t frame : slot.frames) range.planned.push_back(frames[frame]);
+    if (!matches) continue;
+    block->settled = false;
+    for (Piece& piece : block->pieces) {
+      if (piece.frame != range.planned[piece.index]) pager_.moveOut(piece);
+    }
+  }
+}
+
+/// What cannot be mapped now is mapped at its first launch.
+void Guide::mapRanges() {
+  for (Range* range : ranges_) {
+    const Block* block = range != nullptr ? range->block : nullptr;
+    if (range == nullptr || (block != nullptr && block->pins > 0) || !range->used.passed()) continue;
+    for (std::size_t index = 0; index < range->planned.size(); ++index) {
+      if (block == nullptr || block->pieces[index].frame == kNoFrame)
+        pager_.ranges.map(*range, index, range->planned[index]);
+    }
+  }
+}
+
+void Guide::drop() {
+  for (Range* range : ranges_) {
+    if (range != nullptr) range->planned.clear();
+  }
+  ranges_.clear();
+  current_.reset();
+}
+
+Range* Guide::allocating(std::size_t bytes) {
+  const Plan::Op* op = see(false, bytes, 0);
+  Range* range = op != nullptr && op->slot != Plan::kNoSlot ? ranges_[op->slot] : nullptr;
+  // A live address is never issued again.
+  return range != nullptr && range->block == nullptr && bytes <= range->capacity ? range : nullptr;
+}
+
+void Guide::launching(std::uint32_t kernel, std::uint64_t oldest) { see(true, kernel, oldest); }
+
+const Plan::Op* Guide::see(bool isLaunch, std::uint64_t what, std::uint64_t oldest) {
+  const auto show = [&](Follower& follower) {
+    return follower.see({isLaunch, what, oldest < follower.plan().anchorsBelow ? oldest : 0});
+  };
+  if (next_) show(*next_);
+  const std::optional<Follower::Progress> progress = current_ ? show(*current_) : std::nullopt;
+  if (!progress) return nullptr;
+  const std::vector<Plan::Op>& ops = current_->plan().ops;
+  for (std::size_t at = progress->first;; at = (at + 1) % ops.size()) {
+    for (const Plan::Move& move : ops[at].moves) {
+      Block* block = ranges_[move.slot] != nullptr ? ranges_[move.slot]->block : nullptr;
+      if (block != nullptr && move.piece < block->pieces.size()) pager_.move(block->pieces[move.piece], move.to);
+    }
+    if (at == progress->last) return &ops[at];
+  }
+}
+
+}  // namespace huvm

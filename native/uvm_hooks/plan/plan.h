@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/card.h"
+#include "link/journal.h"
+
+namespace huvm {
+
+/// src/protocol/plan.ts describes the fields.
+struct Plan {
+  struct Slot {
+    std::uint64_t persistentId;
+    std::size_t bytes;
+    std::size_t offset;
+    std::vector<std::size_t> frames;
+  };
+  struct Move {
+    std::size_t slot;
+    std::size_t piece;
+    Place to;
+  };
+  /// An allocation or a launch, as far as it takes to recognize one.
+  struct Sighting {
+    bool isLaunch;
+    /// The kernel, or the bytes.
+    std::uint64_t what;
+    std::uint64_t anchor;
+  };
+  static constexpr std::size_t kNoSlot = SIZE_MAX;
+  struct Op {
+    Sighting sighting;
+    std::size_t slot = kNoSlot;
+    std::vector<Move> moves{};
+  };
+
+  std::uint64_t id;
+  std::uint64_t anchorsBelow;
+  std::vector<Slot> slots;
+  std::vector<Op> ops;
+  /// One more than the highest frame that it uses.
+  std::size_t frames;
+
+  /// Throws ProtocolError unless every index and size in it is in range. Whether it is wise is not checked.
+  static Plan decode(Reader& reader, const Card& card);
+};
+
+}  // namespace huvm

@@ -1,0 +1,98 @@
+#include "transfer/donor.h"
+
+#include <vector>
+
+#include "base/driver.h"
+#include "base/log.h"
+#include "base/sizes.h"
+
+namespace huvm {
+namespace {
+
+Accessors bothOf(CUdevice card, CUdevice donor) { return card == donor ? Accessors{card} : Accessors{card, donor}; }
+
+}  // namespace
+
+void Lanes::destroy() {
+  if (out != nullptr) out->destroyLane();
+  if (in != nullptr) in->destroyLane();
+  *this = {};
+}
+
+Donor::Donor(const Card& card, DonorOffer offer, Stopwatch& stopwatch)
+    : store({CU_MEM_LOCATION_TYPE_DEVICE, offer.device}, 4 * card.frameBytes, bothOf(card.device, offer.device)),
+      card_(card),
+      offer_(std::move(offer)),
+      stopwatch_(stopwatch) {}
+
+bool Donor::makeRoom(std::size_t bytes) {
+  if (leaseBytes() < std::max(bytes, store.bytes())) return false;
+  try {
+    if (context_ == nullptr) open();
+    return !failed_ && store.makeRoom(bytes, leaseBytes_);
+  } catch (const DriverError& error) {
+    if (error.code == CUDA_ERROR_OUT_OF_MEMORY) {
+      // The donor's own job got there first. The next lease will say whether there is room again.
+      leaseBytes_ = store.bytes();
+    } else {
+      say("dropping donor %s: a call failed there with CUDA error %d", offer_.uuid.c_str(), error.code);
+      failed_ = true;
+    }
+    if (store.heldBytes() == 0) close();
+    return false;
+  }
+}
+
+void Donor::tidy() {
+  store.shrinkTo(leaseBytes());
+  if (leaseBytes() == 0 && store.heldBytes() == 0) close();
+}
+
+void Donor::open() {
+  CUcontext context = card_.context;
+  if (offer_.loopbackBytes == 0) check(driver().primaryCtxRetain(&context, offer_.device));
+  context_ = context;
+  nvlink = Lanes::open(card_.context);
+  pcie = Lanes::open(context_);
+  if (survivesRoundTrip()) return;
+  say("dropping donor %s: a pattern came back from it changed", offer_.uuid.c_str());
+  failed_ = true;
+}
+
+/// Peer copies can be silently wrong, as behind a misconfigured IOMMU. This waits only for its own copies.
+bool Donor::survivesRoundTrip() {
+  const auto near = Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, kPageBytes, {card_.device});
+  const auto far =
+      Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, offer_.device}, kPageBytes, bothOf(card_.device, offer_.device));
+  if (!near || !far) throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+  constexpr std::size_t kBytes = kPageBytes / 2;
+  std::vector<std::uint64_t> sent(kBytes / sizeof(std::uint64_t));
+  std::vector<std::uint64_t> received(sent.size());
+  for (std::size_t at = 0; at < sent.size(); ++at) sent[at] = (at + 1) * 0x9e3779b97f4a7c15;
+  const CUdeviceptr route[] = {reinterpret_cast<CUdeviceptr>(sent.data()), near->extent().address,
+                               far->extent().address, near->extent().address + kBytes,
+                               reinterpret_cast<CUdeviceptr>(received.data())};
+  const InContext scope(card_.context);
+  const BesideCapture relaxed;
+  CUresult result = CUDA_SUCCESS;
+  for (std::size_t leg = 1; leg < std::size(route) && result == CUDA_SUCCESS; ++leg) {
+    result = driver().memcpyAsync(route[leg], route[leg - 1], kBytes, nvlink.out->handle());
+  }
+  check(driver().streamSynchronize(nvlink.out->handle()));
+  check(result);
+  return sent == received;
+}
+
+void Donor::close() {
+  if (context_ == nullptr) return;
+  // The job's context may have ended first, and taken its streams along.
+  if (nvlink.out != nullptr && nvlink.out->context() != nullptr) nvlink.destroy();
+  if (pcie.out != nullptr && pcie.out->context() != nullptr) pcie.destroy();
+  if (offer_.loopbackBytes == 0) {
+    stopwatch_.forget(context_);
+    driver().primaryCtxRelease(offer_.device);
+  }
+  context_ = nullptr;
+}
+
+}  // namespace huvm

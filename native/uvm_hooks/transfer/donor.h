@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/card.h"
+#include "transfer/stopwatch.h"
+#include "transfer/store.h"
+
+namespace huvm {
+
+/// A stream for each direction of a link, so that both can be busy at once.
+struct Lanes {
+  Stream* out = nullptr;
+  Stream* in = nullptr;
+
+  static Lanes open(CUcontext context) { return {&Stream::openLane(context), &Stream::openLane(context)}; }
+  void destroy();
+};
+
+/// Leased memory on another GPU. Nothing is created there until it is needed, and all goes when the lease does.
+class Donor {
+ public:
+  Donor(const Card& card, DonorOffer offer, Stopwatch& stopwatch);
+  ~Donor() { close(); }
+  Donor(const Donor&) = delete;
+  Donor& operator=(const Donor&) = delete;
+
+  /// False if the lease is used up, or the donor cannot be used.
+  bool makeRoom(std::size_t bytes);
+  /// Lets go of what is empty and over the lease, and of the context once nothing is left.
+  void tidy();
+
+  [[nodiscard]] CUdevice device() const { return offer_.device; }
+  [[nodiscard]] bool failed() const { return failed_; }
+  [[nodiscard]] std::size_t leaseBytes() const { return failed_ ? 0 : leaseBytes_; }
+  void setLease(std::size_t bytes) { leaseBytes_ = bytes; }
+
+  Store store;
+  /// Between the card and the donor, on the job's side.
+  Lanes nvlink;
+  /// Between the donor and the host, in the donor's context, so that they take the donor's own link.
+  Lanes pcie;
+
+ private:
+  void open();
+  bool survivesRoundTrip();
+  void close();
+
+  const Card& card_;
+  DonorOffer offer_;
+  Stopwatch& stopwatch_;
+  CUcontext context_ = nullptr;
+  std::size_t leaseBytes_ = 0;
+  bool failed_ = false;
+};
+
+}  // namespace huvm

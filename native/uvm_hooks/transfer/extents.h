@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "transfer/stream.h"
+
+namespace huvm {
+
+struct Extent {
+  CUdeviceptr address;
+  std::size_t bytes;
+};
+
+/// Hands out stretches of memory, best fit. What is given back may still be in use on the GPU, so it is reused last,
+/// oldest first, and whoever takes memory must wait for `hazards()`.
+class Extents {
+ public:
+  void give(Extent extent, Fences lastUse = {});
+  std::optional<CUdeviceptr> take(std::size_t bytes);
+  /// In as few stretches as it can. Needs `spareBytes() >= bytes`.
+  std::vector<Extent> takeScattered(std::size_t bytes);
+  /// Takes exactly this stretch, if all of it is spare and it touches no other.
+  bool withdraw(Extent extent);
+
+  [[nodiscard]] std::size_t spareBytes() const { return spareBytes_; }
+  [[nodiscard]] const Fences& hazards() const { return hazards_; }
+
+ private:
+  struct Returned {
+    Extent extent;
+    Fences lastUse;
+  };
+
+  void reuseOldest();
+  void insert(Extent extent);
+  void erase(Extent extent);
+  Extent cut(std::set<std::pair<std::size_t, CUdeviceptr>>::iterator from, std::size_t bytes);
+
+  std::map<CUdeviceptr, std::size_t> byAddress_;
+  std::set<std::pair<std::size_t, CUdeviceptr>> bySize_;
+  std::deque<Returned> returned_;
+  Fences hazards_;
+  std::size_t readyBytes_ = 0;
+  std::size_t spareBytes_ = 0;
+};
+
+}  // namespace huvm

@@ -1,0 +1,76 @@
+// CUDA's virtual memory calls, behind types that own what they create.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "transfer/extents.h"
+
+namespace huvm {
+
+/// All of the hook's addresses lie in one high stretch, where integers do not pass for pointers. Empty until the first
+/// allocation. It is set once, before any of it is handed out, so launches read it without the lock.
+Extent addressSpace();
+
+/// How many calls created, mapped, unmapped or released memory since this was last asked.
+std::uint64_t takeMappingCalls();
+
+/// The devices that may read and write a mapping.
+using Accessors = std::vector<CUdevice>;
+
+/// A stretch of addresses that touches no other.
+class Addresses {
+ public:
+  explicit Addresses(std::size_t bytes);
+  ~Addresses();
+  Addresses(const Addresses&) = delete;
+  Addresses& operator=(const Addresses&) = delete;
+
+  [[nodiscard]] CUdeviceptr base() const { return extent_.address; }
+
+ private:
+  Extent extent_;
+};
+
+/// Physical memory seen at an address. Nothing queued on the GPU may still use it there when this is destroyed.
+class Mapping {
+ public:
+  Mapping(Extent extent, CUmemGenericAllocationHandle handle, const Accessors& accessors);
+  ~Mapping();
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+
+  void allow(const Accessors& accessors) const;
+
+ private:
+  /// Once this has run, a failure in the public constructor unmaps again.
+  Mapping(Extent extent, CUmemGenericAllocationHandle handle);
+
+  Extent extent_;
+};
+
+/// Physical memory on a GPU or the host, with a private address that the hook copies through.
+class Chunk {
+ public:
+  /// Null if the location is out of memory.
+  static std::unique_ptr<Chunk> create(CUmemLocation location, std::size_t bytes, const Accessors& accessors);
+  ~Chunk();
+  Chunk(const Chunk&) = delete;
+  Chunk& operator=(const Chunk&) = delete;
+
+  [[nodiscard]] Extent extent() const { return {addresses_.base(), bytes_}; }
+  [[nodiscard]] CUmemGenericAllocationHandle handle() const { return handle_; }
+  void allow(const Accessors& accessors) const { mapping_->allow(accessors); }
+
+ private:
+  explicit Chunk(std::size_t bytes) : bytes_(bytes), addresses_(bytes) {}
+
+  std::size_t bytes_;
+  Addresses addresses_;
+  CUmemGenericAllocationHandle handle_ = 0;
+  std::unique_ptr<Mapping> mapping_;
+};
+
+}  // namespace huvm

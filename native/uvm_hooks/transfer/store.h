@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "transfer/memory.h"
+
+namespace huvm {
+
+/// Memory off the card that evicted pieces are kept in: the host's, or one donor's. It grows by chunks, as needed.
+class Store {
+ public:
+  Store(CUmemLocation location, std::size_t chunkBytes, Accessors accessors)
+      : location_(location), chunkBytes_(chunkBytes), accessors_(std::move(accessors)) {}
+
+  /// Grows until it holds `bytes`, but not past `limit`. False if that, or the driver, stops it short.
+  bool growTo(std::size_t bytes, std::size_t limit);
+  /// Grows until `bytes` are spare, likewise.
+  bool makeRoom(std::size_t bytes, std::size_t limit);
+  void allow(CUdevice device);
+
+  /// The chunks to give up, newest first, for the store to be within `limit`.
+  [[nodiscard]] std::vector<Extent> chunksOver(std::size_t limit) const;
+  /// Gives up empty chunks until it is within `limit`. Copies may still use them, so they go only with `release`.
+  void shrinkTo(std::size_t limit);
+  void release();
+
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  /// Includes what has been given up but not yet released.
+  [[nodiscard]] std::size_t heldBytes() const;
+
+  Extents extents;
+
+ private:
+  CUmemLocation location_;
+  std::size_t chunkBytes_;
+  Accessors accessors_;
+  std::vector<std::unique_ptr<Chunk>> chunks_;
+  std::vector<std::pair<std::unique_ptr<Chunk>, Fences>> leaving_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace huvm

@@ -1,0 +1,100 @@
+// Ordering. The host runs ahead of the GPU, so the hook's tables describe the end of the queues, and a fence says when
+// the GPU will have caught up with an entry.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "base/lock.h"
+#include "cuda/abi.h"
+
+namespace huvm {
+
+class Stream;
+
+/// Passed once the first `serial` pieces of work of a stream are done.
+struct Fence {
+  Stream* stream;
+  std::uint64_t serial;
+};
+
+/// Passed once all of them are. Only the latest of each stream is kept.
+class Fences {
+ public:
+  void add(Fence fence);
+  void add(const Fences& others);
+  [[nodiscard]] auto begin() const { return fences_.begin(); }
+  [[nodiscard]] auto end() const { return fences_.end(); }
+
+  /// Whether they are already known to have passed. Asks the driver nothing.
+  [[nodiscard]] bool knownPassed() const;
+  [[nodiscard]] bool passed() const;
+  /// Blocks this thread, without the lock, until they have passed. Releases the lock only if they have not.
+  void await(Lock& lock) const;
+
+ private:
+  std::vector<Fence> fences_;
+};
+
+/// One of the job's streams, or one of the hook's lanes. Fences point to it, so it is never deleted, only reopened.
+class Stream {
+ public:
+  /// Only its own thread can name a per-thread stream, so that one gets an event after every piece of work.
+  static Stream& open(CUcontext context, CUstream handle);
+  /// A new stream for the hook's own copies.
+  static Stream& openLane(CUcontext context);
+  /// The handle is going away, but its work may go on.
+  void close();
+  /// For a lane whose work is done.
+  void destroyLane();
+  /// The context is gone, and its events with it.
+  static void forget(CUcontext context);
+  /// Events cannot be recorded while a stream is being captured, so this comes first.
+  static void markAll();
+
+  [[nodiscard]] CUcontext context() const { return context_; }
+  [[nodiscard]] CUstream handle() const { return handle_; }
+  [[nodiscard]] CUdevice device() const { return device_; }
+
+  /// Notes that one more piece of work has been enqueued.
+  Fence advance();
+  Fence tail() { return {this, enqueued_}; }
+  /// Records an event for the work so far, so that a later wait for it need not include what comes after.
+  void mark();
+  /// Makes all later work wait for the fences.
+  void wait(const Fences& fences);
+
+  /// Kept for the job's streams: the serial of the latest launch, and whether it has had to wait for a lane since.
+  std::uint64_t lastLaunch = 0;
+  bool stalled = false;
+
+ private:
+  friend class Fences;
+  /// Shared with the threads that are blocked on it, so that it is not recorded anew under them.
+  using Event = std::shared_ptr<CUevent>;
+  struct Mark {
+    std::uint64_t serial;
+    Event event;
+  };
+
+  const Event& eventFor(std::uint64_t serial);
+  bool hasPassed(std::uint64_t serial);
+  void retireMarks();
+  void clear();
+
+  CUcontext context_ = nullptr;
+  CUstream handle_ = nullptr;
+  CUdevice device_ = 0;
+  bool open_ = false;
+  bool lane_ = false;
+  std::uint64_t enqueued_ = 0;
+  std::uint64_t marked_ = 0;
+  std::uint64_t passed_ = 0;
+  std::deque<Mark> marks_;
+  std::vector<Event> spareEvents_;
+  Fences waited_;
+};
+
+}  // namespace huvm
