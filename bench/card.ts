@@ -2,10 +2,10 @@ import type { Machine } from '../src/emulator/index.js';
 import { UserError } from '../src/errors.js';
 import { script } from '../src/paths.js';
 import { Nvml } from '../src/peer/nvml.js';
-import { topologyOf } from '../src/peer/topology.js';
+import { type Gpu, topologyOf } from '../src/peer/topology.js';
 import { execute } from './testbed.js';
 
-/** The GPU that jobs run on: the first that they can see. */
+/** The GPU that a job runs on. */
 export interface Card {
   name: string;
   uuid: string;
@@ -14,24 +14,28 @@ export interface Card {
   hostRate: number;
 }
 
-/** A real card is asked by another process, so that this one holds no context on it. */
-export async function findCard(machine?: Machine): Promise<Card> {
+/** By default the first GPU. A real card is asked by another process, so that this one holds no context on it. */
+export async function findCard(machine?: Machine, wanted?: string): Promise<Card> {
   if (machine) {
-    const [{ name, uuid, memory, contextMemory, hostRate }] = machine.gpus;
+    const { name, uuid, memory, contextMemory, hostRate } =
+      machine.gpus.find((gpu) => gpu.uuid === wanted) ?? machine.gpus[0];
     return { name, uuid, freeBytes: memory - contextMemory, hostRate };
   }
-  const { failure, lines, stderr } = await execute({ command: [process.execPath, script('bench/probe.js')] });
+  const env = wanted === undefined ? undefined : { CUDA_VISIBLE_DEVICES: wanted };
+  const { failure, lines, stderr } = await execute({ command: [process.execPath, script('bench/probe.js')], env });
   if (failure) throw new UserError(stderr.trim() || `the probe of the GPU ${failure}`);
   return JSON.parse(lines[0]) as Card;
 }
 
+export const listGpus = (machine?: Machine): Pick<Gpu, 'index' | 'uuid' | 'peerRates'>[] =>
+  machine?.gpus.map((gpu, index) => ({ ...gpu, index })) ?? topologyOf(new Nvml().devices);
+
 /** The UUIDs of the GPUs that have a link to the card, the fastest first. */
 export function findNeighbours(card: Card, machine?: Machine): string[] {
-  const gpus = machine?.gpus ?? topologyOf(new Nvml().devices);
+  const gpus = listGpus(machine);
   const rates = gpus.find(({ uuid }) => uuid === card.uuid)?.peerRates ?? [];
   return gpus
-    .map(({ uuid }, index) => ({ uuid, rate: rates[index] }))
-    .filter(({ rate }) => rate > 0)
-    .sort((a, b) => b.rate - a.rate)
+    .filter(({ index }) => rates[index] > 0)
+    .sort((a, b) => rates[b.index] - rates[a.index])
     .map(({ uuid }) => uuid);
 }

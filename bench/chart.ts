@@ -53,7 +53,7 @@ function bars(points: Point[], variants: string[], rows: number): Plot.PlotOptio
 function curves(points: Point[], variants: string[], rows: number): Plot.PlotOptions {
   const at = { x: 'ratio', fy: 'workload' };
   const sorted = points.toSorted((a, b) => a.ratio - b.ratio);
-  const marginTop = 60 + LEGEND_ROW * Math.ceil(variants.length / 4);
+  const marginTop = 44 + LEGEND_ROW * Math.ceil(variants.length / 4);
   // Plot's own legends are HTML, which an SVG file cannot hold.
   const legend = variants.map((variant, index) =>
     Plot.text([variant], {
@@ -69,7 +69,13 @@ function curves(points: Point[], variants: string[], rows: number): Plot.PlotOpt
     height: marginTop + 50 + rows * (rows > 1 ? 170 : 300),
     marginTop,
     x: { label: 'oversubscription (peak / budget)', labelAnchor: 'center', inset: 10 },
-    y: { label: '% of native speed', domain: [0, Math.max(105, ...points.map(({ most }) => most))], grid: true },
+    marginLeft: 55,
+    y: {
+      label: '% of native speed',
+      labelAnchor: 'center',
+      domain: [0, Math.max(105, ...points.map(({ most }) => most))],
+      grid: true,
+    },
     marks: [
       Plot.lineY(sorted, { ...at, y: 'speed', stroke: 'variant', strokeWidth: 2 }),
       Plot.ruleX(sorted, { ...at, y1: 'least', y2: 'most', stroke: 'variant' }),
@@ -101,7 +107,8 @@ export function drawChart(report: Report): string {
   for (const [name, value] of Object.entries({ x: WIDTH / 2, y: 16, 'font-weight': 'bold' })) {
     title.setAttribute(name, String(value));
   }
-  title.textContent = printable(isCurve ? headline(report) : `${ratioText(points[0].ratio)} on ${headline(report)}`);
+  const ratios = distinct(points.filter(({ variant }) => variant === BOUND).map(({ ratio }) => ratioText(ratio)));
+  title.textContent = printable(ratios.length === 1 ? `${ratios[0]} on ${headline(report)}` : headline(report));
   svg.append(title);
   svg.setAttribute('style', 'background: white; color: black; font-size: 12px');
   svg.setAttribute('xmlns', 'http://www.w3.org/2000/svg');

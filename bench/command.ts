@@ -10,14 +10,17 @@ import { checkWritable } from '../src/trace/output.js';
 import { writeTimeline } from '../src/trace/timeline.js';
 import { type Card, findCard, findNeighbours } from './card.js';
 import { withProgress } from './progress.js';
-import { formatReport, type Report } from './results.js';
-import { type Observers, runVariants, type Variant } from './runner.js';
+import { type Findings, formatReport, type Report } from './results.js';
+import { runVariants, type Variant } from './runner.js';
+import { loadScenario, runScenario } from './scenario.js';
+import type { Observers } from './schedule.js';
 import type { Site } from './testbed.js';
 import { bundledTraces } from './traces.js';
 import { commandWorkload, traceWorkload } from './workloads.js';
 
 export interface BenchOptions {
   trace?: string[];
+  scenario?: string;
   emulate?: string;
   oversubscription?: number[];
   policy?: Policy[];
@@ -32,6 +35,8 @@ export interface BenchOptions {
   svg?: string;
   timeline?: string;
 }
+
+const DEFAULT_POLICIES: Policy[] = ['demand', 'full'];
 
 function siteFor(card: Card, machine: Machine | undefined, { donors, spare, loopbackPeer }: BenchOptions): Site {
   const neighbours = findNeighbours(card, machine);
@@ -51,7 +56,7 @@ function describeSite(card: Card, { machine, donorGpus = [], spareBytes }: Site,
 }
 
 function variantsFor(site: Site, options: BenchOptions): Variant[] {
-  const { oversubscription: ratios = [1.5], policy: policies = ['demand', 'full'], loopbackPeer } = options;
+  const { oversubscription: ratios = [1.5], policy: policies = DEFAULT_POLICIES, loopbackPeer } = options;
   const variants = ratios.flatMap((oversubscription) =>
     (options.allocator ?? ['auto']).flatMap((allocator) =>
       policies.map((policy): Variant => ({ policy, allocator, oversubscription, site, loopbackPeer })),
@@ -71,30 +76,47 @@ function timelineWriter(file: string | undefined, runs: number): Observers['onTi
   };
 }
 
-async function measure(command: string[], options: BenchOptions): Promise<Report> {
+const reportOf = (card: Card, site: Site, options: BenchOptions, findings: Findings): Report => ({
+  clock: site.machine ? 'emulated' : 'gpu',
+  machine: describeSite(card, site, options.loopbackPeer),
+  hostRate: card.hostRate,
+  ...findings,
+});
+
+async function measureWorkloads(command: string[], options: BenchOptions, machine?: Machine): Promise<Report> {
   if (options.saveOnCpu && (command.length === 0 || options.trace)) {
     throw new UserError('--save-on-cpu is for a command, not for traces');
   }
   const { repeats } = options;
   const traces = options.trace ?? (command.length > 0 ? [] : bundledTraces());
   const workloads = traces.map((trace) => traceWorkload(trace, { repeats }));
-  const machine = options.emulate === undefined ? undefined : loadMachine(options.emulate);
   const card = await findCard(machine);
   const site = siteFor(card, machine, options);
   const variants = variantsFor(site, options);
-  const outcome = await withProgress(async (onProgress) => {
-    if (command.length > 0) workloads.push(await commandWorkload(command, { machine, donorGpus: [] }, repeats));
-    const onTimed = timelineWriter(options.timeline, workloads.length * variants.length);
-    return runVariants(workloads, variants, card, { onProgress, onTimed });
-  });
-  const description = describeSite(card, site, options.loopbackPeer);
-  return { clock: machine ? 'emulated' : 'gpu', machine: description, hostRate: card.hostRate, ...outcome };
+  if (command.length > 0) workloads.push(await commandWorkload(command, { machine, donorGpus: [] }, repeats));
+  const onTimed = timelineWriter(options.timeline, workloads.length * variants.length);
+  const findings = await withProgress((onProgress) => runVariants(workloads, variants, card, { onProgress, onTimed }));
+  return reportOf(card, site, options, findings);
+}
+
+async function measureScenario(file: string, options: BenchOptions, machine?: Machine): Promise<Report> {
+  const scenario = loadScenario(file, machine);
+  const { site, jobs } = scenario;
+  const policies = options.policy ?? DEFAULT_POLICIES;
+  const card = await findCard(site.machine, jobs[0].gpu);
+  const onTimed = timelineWriter(options.timeline, jobs.length * policies.length);
+  const findings = await withProgress((onProgress) => runScenario(scenario, policies, { onProgress, onTimed }));
+  return reportOf(card, site, options, findings);
 }
 
 export async function bench(command: string[], options: BenchOptions): Promise<void> {
-  const { html, svg, timeline } = options;
+  const { scenario, emulate, html, svg, timeline } = options;
   for (const file of [html, svg, timeline]) if (file !== undefined) checkWritable(file);
-  const report = await measure(command, options);
+  if (scenario !== undefined && command.length > 0) throw new UserError('--scenario cannot be used with a command');
+  const machine = emulate === undefined ? undefined : loadMachine(emulate);
+  const report = await (scenario === undefined
+    ? measureWorkloads(command, options, machine)
+    : measureScenario(scenario, options, machine));
   console.log(options.json ? JSON.stringify(report, null, 2) : formatReport(report));
   // The library of charts is slow to load.
   if (html) writeFileSync(html, (await import('./html.js')).formatHtml(report));

@@ -26,13 +26,16 @@ export interface Failure {
   error: string;
 }
 
-export interface Report {
+export interface Findings {
+  results: Result[];
+  failures: Failure[];
+}
+
+export interface Report extends Findings {
   clock: 'emulated' | 'gpu';
   /** The hardware and the donors, in words. */
   machine: string;
   hostRate: number;
-  results: Result[];
-  failures: Failure[];
 }
 
 export const variantOf = ({ policy, allocator }: Pick<Result, 'policy' | 'allocator'>): string =>

@@ -29,6 +29,8 @@ export interface Job {
   /** Called with each line of output, as it comes. */
   onLine?: (line: string, child: ChildProcessWithoutNullStreams) => void;
   signal?: AbortSignal;
+  /** For a job that competes with others on an emulated machine. */
+  sharedClock?: EmulatorOptions['sharedClock'];
 }
 
 export interface Outcome {
@@ -78,14 +80,11 @@ export function execute({ command, env, onLine, signal }: Job): Promise<Outcome>
 
 export class Testbed {
   private readonly folder = mkdtempSync(join(tmpdir(), 'huvm-bench-'));
-  private readonly socket = join(this.folder, 'daemon');
-  private readonly env: Record<string, string>;
+  readonly socket = join(this.folder, 'daemon');
   private started?: ReturnType<typeof startDaemon>;
   private jobs = 0;
 
-  private constructor(private readonly site: Site) {
-    this.env = site.machine ? emulatorEnvironment(site.machine, join(this.folder, 'machine'), site.emulator) : {};
-  }
+  private constructor(private readonly site: Site) {}
 
   static async with<T>(site: Site, use: (testbed: Testbed) => Promise<T>): Promise<T> {
     const testbed = new Testbed(site);
@@ -102,7 +101,7 @@ export class Testbed {
     const { donorGpus, spareBytes } = this.site;
     return (this.started ??= startDaemon({
       socket: this.socket,
-      env: this.env,
+      env: this.machineVariables(),
       lendGpus: donorGpus,
       maxLease: spareBytes,
     }));
@@ -110,7 +109,7 @@ export class Testbed {
 
   async run(job: Job): Promise<Outcome> {
     const name = `job${this.jobs++}`;
-    const env = { ...this.env, ...job.env };
+    const env = { ...this.machineVariables(job.sharedClock), ...job.env };
     if (!job.hook) return execute({ ...job, env });
 
     const { machine, donorGpus } = this.site;
@@ -129,5 +128,10 @@ export class Testbed {
     });
     const outcome = await execute({ ...job, env }).finally(close);
     return { ...outcome, recording };
+  }
+
+  private machineVariables(sharedClock?: Job['sharedClock']): Record<string, string> {
+    const { machine, emulator } = this.site;
+    return machine ? emulatorEnvironment(machine, join(this.folder, 'machine'), { sharedClock, ...emulator }) : {};
   }
 }

@@ -20,7 +20,7 @@ export interface Measurement extends Counts {
 }
 
 /** How to run a workload. Without `hook` it runs natively. */
-export interface Setting extends Pick<Job, 'hook' | 'env' | 'signal'> {
+export interface Setting extends Pick<Job, 'hook' | 'env' | 'signal' | 'sharedClock'> {
   /** Given the share of the run that is done, where that is known. */
   onProgress?: (share: number) => void;
   /** Asks for every launch and copy to be timed, and is given the result. */

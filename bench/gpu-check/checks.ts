@@ -186,6 +186,12 @@ export const CHECKS: Record<string, Check> = {
       holds(`bytes go between host and donors (${formatSize(run.stagedBytes)})`, run.stagedBytes > 0),
     ]),
   ],
+  revoke: (lab) => [
+    using(lab, ['resnet101:1.5:loopback:revoke:--steps=60', 'resnet101:native:--steps=60'], (run, native) => [
+      sameLosses(run, native),
+      atLeast('times that the leases went back', run.revocations ?? 0, 20),
+    ]),
+  ],
   emulator: (lab) =>
     ['resnet101', 'vgg16', 'llama'].flatMap((job) => [prediction(lab, job, 'demand'), prediction(lab, job, 'full')]),
 };

@@ -14,6 +14,7 @@ import { peakBytes, type Trace } from '../../src/trace/trace.js';
 import { writeTrace } from '../../src/trace/write.js';
 import type { Card } from '../card.js';
 import { execute, type Job, type Outcome, Testbed } from '../testbed.js';
+import { revokeRepeatedly } from './revoke.js';
 import { type Run, summarize } from './run.js';
 import { JOBS, parseSpec, type Spec } from './spec.js';
 import { watchCard } from './watch.js';
@@ -27,6 +28,10 @@ export interface LabOptions {
   timeout: number;
   /** Ends all runs. */
   signal: AbortSignal;
+}
+
+interface Turn extends Pick<Run, 'cardBytes' | 'revocations'> {
+  outcome: Outcome;
 }
 
 /** Each holds about a GiB of host memory. */
@@ -87,7 +92,10 @@ export class Lab {
     const trace = spec.oversubscription || spec.crowded ? await this.trace(spec.job) : undefined;
     const peak = trace ? peakBytes(trace) : 0;
     const budgetBytes = spec.oversubscription && Math.ceil(peak / spec.oversubscription);
-    const outcome = await this.admit(() => this.takeTurn(this.jobFor(spec, peak, budgetBytes), spec, peak));
+    const job = this.jobFor(spec, peak, budgetBytes);
+    const { outcome, ...seen } = await this.admit(() =>
+      Testbed.with({ donorGpus: [] }, (testbed) => this.takeTurn(testbed, job, spec, peak)),
+    );
 
     const { recording } = outcome;
     const file = join(this.options.out, name.replace(/[^\w.=-]+/g, '_'));
@@ -97,7 +105,7 @@ export class Lab {
       writeTrace(this.traceFile(spec.job), traceOf(recording.records), `${spec.job} on ${this.card.name}`);
     }
     const bound = trace && budgetBytes && boundMs(trace, budgetBytes, this.card.hostRate);
-    const run = { name, ...summarize(outcome), cardBytes: outcome.cardBytes, budgetBytes, boundMs: bound };
+    const run = { name, ...summarize(outcome), ...seen, budgetBytes, boundMs: bound };
     this.finished.push(run);
     this.onRun(run);
     return run;
@@ -122,7 +130,7 @@ export class Lab {
   }
 
   /** Starts the job now, and lets it past its imports when the card is free. */
-  private async takeTurn(job: Job, spec: Spec, peak: number): Promise<Outcome & { cardBytes: number }> {
+  private async takeTurn(testbed: Testbed, job: Job, spec: Spec, peak: number): Promise<Turn> {
     const stop = new AbortController();
     const abort = (): void => {
       stop.abort();
@@ -133,20 +141,23 @@ export class Lab {
     const onLine: Job['onLine'] = (line, child) => {
       if (line === 'ready') onReady(() => child.stdin.end('go\n'));
     };
-    const ended = Testbed.with({ donorGpus: [] }, (testbed) => testbed.run({ ...job, onLine, signal }));
+    const ended = testbed.run({ ...job, onLine, signal });
     const go = await Promise.race([ready, ended.then(() => undefined)]);
-    if (!go) return { ...(await ended), cardBytes: 0 };
+    if (!go) return { outcome: await ended, cardBytes: 0 };
 
     return this.inTurn(async () => {
       const timer = setTimeout(abort, 1000 * this.options.timeout);
       const release = spec.crowded ? await crowdCard(Math.floor(CROWDED_SHARE * peak), signal) : undefined;
       const mostUsed = watchCard(this.nvml, this.card.uuid);
       go();
-      const outcome = await ended;
+      const [outcome, revocations] = await Promise.all([
+        ended,
+        spec.revoke ? revokeRepeatedly(testbed, ended) : undefined,
+      ]);
       clearTimeout(timer);
       const cardBytes = mostUsed();
       await release?.();
-      return { ...outcome, cardBytes };
+      return { outcome, cardBytes, revocations };
     }).finally(abort);
   }
 }

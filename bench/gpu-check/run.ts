@@ -17,6 +17,8 @@ export interface Run {
   heldBytes: number;
   /** The most that the job added to the card's use, as NVML reports it. */
   cardBytes: number;
+  /** How often it gave its leases back. */
+  revocations?: number;
   budgetBytes?: number;
   boundMs?: number;
   /** What the hook did in each period of the job. Empty unless it was listened to. */
@@ -43,7 +45,7 @@ export function summarize({ failure, lines, stderr, recording }: Outcome): Omit<
     .filter(({ from, to }) => from !== CARD && to !== CARD);
   return {
     failure,
-    outOfMemory: /out of memory|OutOfMemory|ALLOC_FAILED/i.test(stderr),
+    outOfMemory: /out.?of.?memory|ALLOC_FAILED/i.test(stderr),
     losses: steps.map(({ loss }) => loss),
     stepsMs,
     stepMs: mean(stepsMs.slice(-steadySteps(steps.length))),

@@ -25,12 +25,13 @@ export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loop
   ${POLICIES.join(', ')}
   loopback          a loopback peer with room for all overflow; loopback=1g,1g gives their sizes
   keep              --allocator keep
+  revoke            revoke the leases and grant them again, over and over
   timeline          also write a timeline
   again             a second run of the same
   NAME=VALUE        an environment variable
   --flag[=value]    passed to the script`;
 
-const SWITCHES = ['native', 'record', 'fits', 'crowded', 'keep', 'timeline', 'again'] as const;
+const SWITCHES = ['native', 'record', 'fits', 'crowded', 'keep', 'revoke', 'timeline', 'again'] as const;
 
 export interface Spec extends Partial<Record<(typeof SWITCHES)[number], boolean>> {
   job: string;

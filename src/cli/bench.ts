@@ -1,8 +1,19 @@
-import { type Command, InvalidArgumentError } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { BenchOptions } from '../../bench/command.js';
 import { wholeNumber } from '../../bench/options.js';
 import { POLICIES } from '../protocol/policy.js';
 import { list, size } from './options.js';
+
+const SET_BY_SCENARIO = [
+  'trace',
+  'oversubscription',
+  'allocator',
+  'donors',
+  'spare',
+  'loopbackPeer',
+  'saveOnCpu',
+  'repeats',
+];
 
 const oneOf =
   <T extends string>(names: readonly T[]) =>
@@ -26,6 +37,9 @@ export function addBenchCommand(program: Command): void {
     .description('time traces or a real command under memory pressure, next to the native run')
     .argument('[command...]', 'a training command, after --')
     .option('--trace <file>', 'a trace, or the name of a bundled one; repeatable (default: all bundled)', append)
+    .addOption(
+      new Option('--scenario <file>', 'several jobs at once, as a JSON file describes them').conflicts(SET_BY_SCENARIO),
+    )
     .option('--emulate <machine>', 'run on an emulated machine: h200, hgx-h200, dgx1 or a file')
     .option('--oversubscription <ratios>', 'peak over budget; several give a curve (default: 1.5)', list(ratio))
     .option('--policy <names>', `some of ${POLICIES.join(', ')} (default: demand,full)`, list(oneOf(POLICIES)))

@@ -24,8 +24,8 @@ export function smallTrace(layers = 12): string {
   const ids = Array.from({ length: layers }, (_, layer) => layer + 1);
   const step = [
     'mark step',
-    ...ids.flatMap((id) => [`alloc 0 ${100 + id} ${64 * MiB}`, `launch 0 ${id},${100 + id} forward 1000`]),
-    ...ids.toReversed().flatMap((id) => [`launch 0 ${id},${100 + id} backward 1000`, `free 0 ${100 + id}`]),
+    ...ids.flatMap((id) => [`alloc 0 ${layers + id} ${64 * MiB}`, `launch 0 ${id},${layers + id} forward 1000`]),
+    ...ids.toReversed().flatMap((id) => [`launch 0 ${id},${layers + id} backward 1000`, `free 0 ${layers + id}`]),
   ];
   const weights = ids.map((id) => `alloc 0 ${id} ${4 * MiB}`);
   return scratchFile('small.trace', [...weights, ...step, 'mark repeat', ...step, ...step, ...step].join('\n'));
