@@ -141,6 +141,7 @@ void listProcesses(int gpu, unsigned& count, ProcessInfo* processes) {
 }
 
 Utilization utilizationOf(int gpu) {
+  require(!session->machine.gpus[gpu].mig, "", kNotSupported);
   const auto computing = [&](const Ledger::Account* user) { return user->computing[gpu].load(); };
   return {std::ranges::any_of(session->ledger.users(gpu), computing) ? 100U : 0U, 0};
 }
@@ -155,8 +156,8 @@ Device deviceWith(const char* uuid) {
   return deviceAt(std::ranges::find(gpus, std::string(&out(uuid)), &Gpu::uuid) - gpus.begin(), kNotFound);
 }
 
-void writeAffinity(const Gpu& gpu, unsigned words, unsigned long* nodes) {
-  require(words > 0, "", kInvalidArgument);
+void writeAffinity(const Gpu& gpu, unsigned words, unsigned long* nodes, unsigned scope) {
+  require(words > 0 && scope <= 1, "", kInvalidArgument);
   std::fill_n(&out(nodes), words, 0);
   *nodes = 1UL << gpu.numaNode;
 }
@@ -237,9 +238,10 @@ HUVM_NVML(nvmlDeviceGetMaxPcieLinkWidth, (Device device, unsigned* lanes), index
 HUVM_NVML(nvmlDeviceGetCurrPcieLinkWidth, (Device device, unsigned* lanes), indexOf(device); out(lanes) = 16)
 HUVM_NVML(nvmlDeviceGetTopologyCommonAncestor, (Device a, Device b, unsigned* level),
   out(level) = commonAncestor(gpuOf(a), gpuOf(b)))
-HUVM_NVML(nvmlDeviceGetNumaNodeId, (Device device, unsigned* node), out(node) = gpuOf(device).numaNode)
-HUVM_NVML(nvmlDeviceGetMemoryAffinity, (Device device, unsigned words, unsigned long* nodes, unsigned /*scope*/),
-  writeAffinity(gpuOf(device), words, nodes))
+// It is for GPUs that are NUMA nodes themselves, and does not give the nearest one.
+HUVM_NVML(nvmlDeviceGetNumaNodeId, (Device device, unsigned*), indexOf(device); throw Refusal{kNotSupported, ""})
+HUVM_NVML(nvmlDeviceGetMemoryAffinity, (Device device, unsigned words, unsigned long* nodes, unsigned scope),
+  writeAffinity(gpuOf(device), words, nodes, scope))
 
 HUVM_NVML(nvmlDeviceGetNvLinkState, (Device device, unsigned link, int* active), remoteOf(device, link); out(active) = 1)
 // In nvmlNvlinkVersion_t, 6 is NVLink 4.0 and 2 is 2.0.
@@ -251,7 +253,8 @@ HUVM_NVML(nvmlDeviceGetNvLinkRemotePciInfo_v2, (Device device, unsigned link, Pc
 HUVM_NVML(nvmlDeviceGetNvLinkRemoteDeviceType, (Device device, unsigned link, int* type),
   out(type) = remoteOf(device, link) == kNvSwitch ? 2 : 0)
 // 0 is "OK" and 5 "not supported".
-HUVM_NVML(nvmlDeviceGetP2PStatus, (Device a, Device b, int /*capability*/, int* status),
+HUVM_NVML(nvmlDeviceGetP2PStatus, (Device a, Device b, unsigned capability, int* status),
+  require(capability <= 4, "", kInvalidArgument);
   out(status) = a == b || session->machine.arePeers(indexOf(a), indexOf(b)) ? 0 : 5)
 // clang-format on
 

@@ -91,7 +91,7 @@ Context& Driver::context(CUcontext handle) {
   return *found;
 }
 
-Context& Driver::current() {  // NOLINT(readability-convert-member-functions-to-static): it is guarded like the rest
+Context& Driver::current() const {
   const Thread& thread = thisThread();
   require(thread.depth > 0, "no context is current", CUDA_ERROR_INVALID_CONTEXT);
   Context& context = *thread.contexts[thread.depth - 1];

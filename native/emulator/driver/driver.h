@@ -35,7 +35,7 @@ class Driver {
   void noticeLosses();
   Context& context(CUcontext handle);
   /// The current context, which must be alive and have no sticky error.
-  Context& current();
+  Context& current() const;
   void open(Context& context);
   void close(Context& context);
 

@@ -12,9 +12,7 @@ struct Allocation;
 struct Context;
 struct Pool;
 
-inline void* pointerTo(CUdeviceptr address) {
-  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): addresses are unified
-}
+inline void* pointerTo(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 inline CUdeviceptr addressOf(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
 /// What each GPU may do with some memory, as CU_MEM_ACCESS_FLAGS. The last entry is the CPU's.
