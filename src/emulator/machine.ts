@@ -1,19 +1,8 @@
 import { z } from 'zod';
-import { messageOf } from '../errors.js';
-import { parseSize } from '../sizes.js';
+import { size } from '../json-file.js';
 
 const MAX_GPUS = 16;
 
-const size = z
-  .union([z.int().nonnegative(), z.string()], 'expected a size such as "16g"')
-  .transform((value, context) => {
-    try {
-      return parseSize(String(value));
-    } catch (error) {
-      context.addIssue(messageOf(error));
-      return z.NEVER;
-    }
-  });
 const rate = size.refine((bytes) => bytes >= 1e6, 'a rate is a size a second, at least "1MB" (try "55GB")');
 const microseconds = (measured: number) => z.number().min(0).max(1e6).default(measured);
 const index = z.int().min(0).lt(MAX_GPUS);
