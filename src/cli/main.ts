@@ -5,6 +5,7 @@ import { Command, Option } from 'commander';
 import { UserError } from '../errors.js';
 import { packageRoot } from '../paths.js';
 import type { DaemonOptions } from './daemon.js';
+import type { DoctorOptions } from './doctor.js';
 import { CannotRun } from './exec.js';
 import { gpuIds, list, size } from './options.js';
 import type { RunOptions } from './run.js';
@@ -69,6 +70,13 @@ program
   .option('--json', 'print JSON')
   .option('--watch', 'print again every second')
   .action(async (options: { json?: boolean; watch?: boolean }) => (await import('./status.js')).status(options));
+
+program
+  .command('doctor')
+  .description('check the driver, the GPUs and their links, with a verified copy over each path')
+  .option('--json', 'print JSON')
+  .addOption(emulate())
+  .action(async (options: DoctorOptions) => (await import('./doctor.js')).doctor(options));
 
 if (process.argv[2] !== 'run') {
   (await import('./bench.js')).addBenchCommand(program);

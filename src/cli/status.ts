@@ -11,7 +11,7 @@ const WATCH_MS = 1000;
 const CLEAR_SCREEN = '\x1b[H\x1b[2J';
 
 /** The daemon at HUVM_SOCKET; else, of the system's and the user's own, the first with a job of this user's. */
-async function findStatus(): Promise<Status> {
+export async function findStatus(): Promise<Status> {
   const named = process.env.HUVM_SOCKET;
   const sockets = named ? [socketPath(named)] : [SYSTEM_SOCKET, ...ownSockets()];
   const answers = await Promise.allSettled(sockets.map((socket) => ask(socket, 'status')));

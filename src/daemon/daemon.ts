@@ -72,6 +72,12 @@ export class Daemon {
     this.watch(tenant.peer.pid);
   }
 
+  toggleLending(): void {
+    this.lender.paused = !this.lender.paused;
+    this.log.info(this.lender.paused ? 'lending is paused' : 'lending goes on');
+    this.rebalance();
+  }
+
   tick(): void {
     for (const [pid, startTime] of this.jobs) if (!isRunning(pid, startTime)) this.jobs.delete(pid);
     if (this.listeners.size > 0) this.rebalance();

@@ -86,6 +86,7 @@ export async function runDaemon(options: ServerOptions): Promise<void> {
 
   if (machine) Object.assign(process.env, emulatorEnvironment(machine, machineState));
   const started = (daemon = createDaemon(options));
+  process.on('SIGUSR2', () => started.toggleLending());
   server.on('connection', (client) => void serve(started, client));
   server.on('error', (error) => started.log.error({ reason: error.message }, 'cannot accept a client'));
 

@@ -8,17 +8,17 @@ import type { Status } from '../protocol/control.js';
 import { printable } from '../text.js';
 import { CONTEXT_METRICS, GPU_METRICS, type Labels, type Metric } from './metrics.js';
 
-export function renderMetrics(status: Status): Promise<string> {
+async function renderMetrics(status: Status): Promise<string> {
   const registry = new Registry();
   function add<T>(metrics: Metric<T>[], items: [Labels, T][]): void {
     for (const { name, help, read } of metrics) {
       const samples = items.flatMap(([labels, item]) =>
         read(item).map(([more, value]) => ({ labels: { ...labels, ...more }, value })),
       );
-      const settings = { name, help, labelNames: Object.keys(samples[0]?.labels ?? {}), registers: [registry] };
+      // A metric without labels would start out with a sample of 0.
+      const labelNames = Object.keys(samples[0]?.labels ?? { UUID: '' });
+      const settings = { name, help, labelNames, registers: [registry] };
       const metric = name.endsWith('_total') ? new Counter(settings) : new Gauge(settings);
-      // A metric without labels starts out with a sample of 0.
-      metric.remove();
       for (const { labels, value } of samples) metric.inc(labels, value);
     }
   }

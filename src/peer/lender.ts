@@ -22,6 +22,8 @@ const NEED_FACTOR = 2;
 
 export class Lender {
   readonly tenants = new Set<Tenant>();
+  /** An operator's way to have every lease back for a while. */
+  paused = false;
   private surveys: (Survey | undefined)[] = [];
   private now = 0;
 
@@ -39,6 +41,7 @@ export class Lender {
     const found = this.surveys[donor.index];
     if (!this.rules.lenders.includes(donor)) return 'it is not in --lend-gpus';
     if (!this.mayLend(donor)) return donor.closed ?? 'it has no fast link to another GPU';
+    if (this.paused) return 'lending is paused';
     if (!found) return 'it does not answer';
     if (found.foreign) return "a process that is not huvm's uses it";
     return found.spareBytes <= this.headroomOf(donor) ? 'it has no spare memory' : undefined;
@@ -64,7 +67,7 @@ export class Lender {
     shareOut(offers, borrowers).forEach((leases, at) => {
       const tenant = tenants[at];
       tenant.leases = tenant.hello.donors.map(({ loopbackBytes }, place) =>
-        mayBorrow(tenant, place) ? Math.min(loopbackBytes, this.rules.maxLeaseBytes) : 0,
+        mayBorrow(tenant, place) && !this.paused ? Math.min(loopbackBytes, this.rules.maxLeaseBytes) : 0,
       );
       for (const gpu of this.gpus) if (leases[gpu.index] > 0) tenant.leases[tenant.placeOf(gpu)] = leases[gpu.index];
     });

@@ -42,6 +42,8 @@ type Argument = number | bigint | ArrayBufferView;
 export class Nvml {
   readonly driver: string;
   readonly devices: Device[];
+  /** A GPU that a device cgroup hides is counted, but has no handle. */
+  readonly hiddenDevices: number = 0;
   private readonly library = openLibrary();
   private readonly functions = new Map<string, ((...args: Argument[]) => unknown) | undefined>();
   private readonly handles: bigint[] = [];
@@ -54,9 +56,9 @@ export class Nvml {
       throw new UserError(`NVIDIA driver ${this.driver} is too old: huvm needs ${MIN_DRIVER} or later`);
     }
     for (let index = 0; index < (this.number('nvmlDeviceGetCount_v2') ?? 0); index++) {
-      // A GPU that a device cgroup hides is counted, but has no handle.
       const handle = new BigUint64Array(1);
       if (this.call('nvmlDeviceGetHandleByIndex_v2', index, handle) === 0) this.handles.push(handle[0]);
+      else this.hiddenDevices++;
     }
     if (this.handles.length === 0) throw new UserError('the NVIDIA driver shows no GPU (try nvidia-smi)');
     this.devices = this.handles.map((handle) => this.describe(handle));
@@ -153,7 +155,7 @@ export class Nvml {
   private call(name: string, ...args: Argument[]): number | undefined {
     if (!this.functions.has(name)) {
       const types = args.map((arg) =>
-        typeof arg === 'number' ? 'unsigned' : typeof arg === 'bigint' ? 'uint64_t' : 'void *',
+        typeof arg === 'number' ? 'uint32_t' : typeof arg === 'bigint' ? 'uint64_t' : 'void *',
       );
       try {
         this.functions.set(name, this.library.func(name, 'int', types));

@@ -1,0 +1,33 @@
+import { expect, test } from 'vitest';
+import { jobEnvironment } from '../../src/cli/environment.js';
+import { hookLibrary } from '../../src/paths.js';
+
+const ASYNC = 'backend:cudaMallocAsync';
+const added = (base: object, options = {}) => jobEnvironment({ socket: '/s', ...options }, { ...base });
+const pytorch = (base: object) => Object.entries(added(base)).filter(([name]) => name.startsWith('PYTORCH'));
+
+test.each([
+  [{}, [['PYTORCH_CUDA_ALLOC_CONF', ASYNC]]],
+  [{ PYTORCH_ALLOC_CONF: 'max_split_size_mb:64,' }, [['PYTORCH_ALLOC_CONF', `max_split_size_mb:64,${ASYNC}`]]],
+  [{ PYTORCH_CUDA_ALLOC_CONF: '', PYTORCH_ALLOC_CONF: 'backend:native' }, [['PYTORCH_CUDA_ALLOC_CONF', ASYNC]]],
+  [{ PYTORCH_HIP_ALLOC_CONF: 'a:1, backend : native' }, []],
+  [{ PYTORCH_ALLOC_CONF: 'expandable_segments:True' }, []],
+])("PyTorch's settings %j are merged, never shadowed", (base, expected) => {
+  expect(pytorch(base)).toEqual(expected);
+});
+
+test("the user's other settings win", () => {
+  const variables = added({ XLA_PYTHON_CLIENT_PREALLOCATE: 'true', LD_PRELOAD: `a.so ${hookLibrary}:b.so` });
+  expect(variables).not.toHaveProperty('XLA_PYTHON_CLIENT_PREALLOCATE');
+  expect(variables).toMatchObject({ TF_GPU_ALLOCATOR: 'cuda_malloc_async', LD_PRELOAD: `a.so:b.so:${hookLibrary}` });
+});
+
+test('--allocator keep adds only LD_PRELOAD and HUVM_* variables', () => {
+  expect(added({}, { allocator: 'keep', job: 'j', hostMemory: 0, loopbackPeer: [1, 2], donorGpus: [] })).toEqual({
+    LD_PRELOAD: hookLibrary,
+    HUVM_SOCKET: '/s',
+    HUVM_JOB: 'j',
+    HUVM_HOST_MEMORY: '0',
+    HUVM_LOOPBACK_PEER: '1,2',
+  });
+});

@@ -1,0 +1,35 @@
+// A CUDA program that tests steer. Each line of input is a number of 4 MiB blocks to have, and is answered when it
+// has them. In between it keeps reading its blocks back, and exits with status 3 if one has changed.
+import { Buffer } from 'node:buffer';
+import { createInterface } from 'node:readline';
+import { setInterval } from 'node:timers';
+import { allocatePinned, loadDriver, useDevice } from '../../dist/src/cuda/driver.js';
+
+const BLOCK_BYTES = 4 << 20;
+const MARK_BYTES = 4096;
+const driver = loadDriver();
+useDevice(driver, 0);
+const host = allocatePinned(driver, MARK_BYTES);
+const mark = Buffer.from(host.memory);
+const blocks = [];
+
+function check(at) {
+  mark.fill(0);
+  driver.cuMemcpyAsync(host.address, blocks[at], MARK_BYTES, 0);
+  driver.cuCtxSynchronize();
+  if (mark.some((byte) => byte !== at + 1)) process.exit(3);
+}
+
+let turn = 0;
+setInterval(() => blocks.length > 0 && check(turn++ % blocks.length), 20).unref();
+
+for await (const line of createInterface(process.stdin)) {
+  while (blocks.length > Number(line)) driver.cuMemFree_v2(blocks.pop());
+  while (blocks.length < Number(line)) {
+    mark.fill(blocks.push(driver.cuMemAlloc_v2(BLOCK_BYTES)));
+    driver.cuMemcpyAsync(blocks.at(-1), host.address, MARK_BYTES, 0);
+    driver.cuCtxSynchronize();
+  }
+  console.log(blocks.length);
+}
+blocks.forEach((_, at) => check(at));
