@@ -91,6 +91,7 @@ function job(gpu, { on = 0, compute, signal, idle }) {
     if (signal) process.kill(process.pid, signal);
     if (idle) gpu.pause();
   }
+  cu.CtxSynchronize();
   return gpu.elapsed(start, record());
 }
 
