@@ -7,7 +7,7 @@ import { packageRoot } from '../paths.js';
 import type { DaemonOptions } from './daemon.js';
 import type { DoctorOptions } from './doctor.js';
 import { CannotRun } from './exec.js';
-import { gpuIds, list, size } from './options.js';
+import { gpuIds, gpuSize, list, size } from './options.js';
 import type { RunOptions } from './run.js';
 import { say } from './say.js';
 
@@ -34,9 +34,9 @@ program
   .usage('[options] -- COMMAND...')
   .argument('[command...]')
   .passThroughOptions()
-  .option('--gpu-memory <size>', 'the budget on the card (default: what is free or lent out, less headroom)', size)
+  .option('--gpu-memory <size>', 'the budget on the card (default: what is free or lent out, less headroom)', gpuSize)
   .option('--host-memory <size>', 'the limit in host memory (default: three quarters of what is available)', size)
-  .option('--report-memory <size>', 'what the job is told that the card has (default: the budget)', size)
+  .option('--report-memory <size>', 'what the job is told that the card has (default: the budget)', gpuSize)
   .option('--gpu <id>', 'the card to run on, by index or UUID')
   .option('--donor-gpus <ids>', 'GPUs that may lend although the job cannot see them', gpuIds)
   .addOption(new Option('--mode <mode>', 'move blocks, or use them where they are').choices(['paged', 'in-place']))
@@ -48,7 +48,7 @@ program
   .option('--record <file>', 'write a trace, for huvm bench')
   .option('--timeline <file>', 'write a timeline, for Perfetto')
   .option('--quiet', "leave out huvm's notices")
-  .option('--loopback-peer <sizes>', 'make part of the card itself a donor, for testing', list(size))
+  .option('--loopback-peer <sizes>', 'make part of the card itself a donor, for testing', list(gpuSize))
   .addOption(emulate())
   .action(async (command: string[], options: RunOptions) => (await import('./run.js')).run(command, options));
 
@@ -78,7 +78,7 @@ program
   .addOption(emulate())
   .action(async (options: DoctorOptions) => (await import('./doctor.js')).doctor(options));
 
-if (process.argv[2] !== 'run') {
+if (!['run', 'daemon'].includes(process.argv[2])) {
   (await import('./bench.js')).addBenchCommand(program);
   // A reader such as `head` may leave early.
   process.stdout.on('error', () => process.exit());

@@ -1,7 +1,7 @@
 // Parsers of flags' values, for commander.
 import { InvalidArgumentError } from 'commander';
 import { messageOf } from '../errors.js';
-import { parseSize } from '../sizes.js';
+import { formatSize, MIN_BLOCK_BYTES, parseSize } from '../sizes.js';
 
 export function size(text: string): number {
   try {
@@ -9,6 +9,15 @@ export function size(text: string): number {
   } catch (error) {
     throw new InvalidArgumentError(messageOf(error));
   }
+}
+
+/** Less than a block can only be a number that lacks its unit. */
+export function gpuSize(text: string): number {
+  const bytes = size(text);
+  if (bytes >= MIN_BLOCK_BYTES) return bytes;
+  throw new InvalidArgumentError(
+    `It must be at least ${formatSize(MIN_BLOCK_BYTES)} (a bare number is bytes; try 16g).`,
+  );
 }
 
 export const list =

@@ -83,9 +83,11 @@ export class Daemon {
     if (this.listeners.size > 0) this.rebalance();
   }
 
-  rebalance(): void {
+  /** NVML's calls share the driver's locks with the jobs', so where no GPU lends they are made only for a `report`. */
+  rebalance(report = false): void {
     const before = [...this.lender.tenants].map((tenant) => ({ tenant, leases: tenant.leases }));
-    const usages = this.gpus.map(({ index }) => this.nvml.usage(index));
+    const look = report || this.gpus.some((gpu) => this.lender.mayLend(gpu));
+    const usages = this.gpus.map(({ index }) => (look ? this.nvml.usage(index) : undefined));
     this.lender.rebalance(usages, (pid) => this.jobs.has(pid) || isJobOf(this.socket, pid), performance.now());
     for (const { tenant, leases } of before) {
       for (const donor of this.gpus) this.noteReclaim(tenant, donor, leases[tenant.placeOf(donor)] ?? 0);

@@ -30,7 +30,7 @@ function contextOf({ hello, policy, peer, stats, leases }: Tenant): ContextStatu
 
 export function statusOf(daemon: Daemon): Status {
   const { lender } = daemon;
-  daemon.rebalance();
+  daemon.rebalance(true);
   const tenants = [...lender.tenants];
   const jobs = new Map<string, JobStatus>();
   for (const tenant of tenants) {
