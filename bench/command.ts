@@ -14,7 +14,7 @@ import { type Findings, formatReport, type Report } from './results.js';
 import { runVariants, type Variant } from './runner.js';
 import { loadScenario, runScenario } from './scenario.js';
 import type { Observers } from './schedule.js';
-import type { Site } from './testbed.js';
+import { cleanUpOnSignals, type Site } from './testbed.js';
 import { bundledTraces } from './traces.js';
 import { commandWorkload, traceWorkload } from './workloads.js';
 
@@ -113,6 +113,7 @@ export async function bench(command: string[], options: BenchOptions): Promise<v
   const { scenario, emulate, html, svg, timeline } = options;
   for (const file of [html, svg, timeline]) if (file !== undefined) checkWritable(file);
   if (scenario !== undefined && command.length > 0) throw new UserError('--scenario cannot be used with a command');
+  cleanUpOnSignals();
   const machine = emulate === undefined ? undefined : loadMachine(emulate);
   const report = await (scenario === undefined
     ? measureWorkloads(command, options, machine)

@@ -6,11 +6,13 @@ import { peakBytes } from '../src/trace/trace.js';
 import { findCard, findNeighbours } from './card.js';
 import { withProgress } from './progress.js';
 import { budgetFor, runVariants, type Variant } from './runner.js';
+import { cleanUpOnSignals } from './testbed.js';
 import { traceWorkload } from './workloads.js';
 
 const OVERSUBSCRIPTION = 1.5;
 const DONORS = 3;
 
+cleanUpOnSignals();
 const machine = loadMachine('hgx-h200');
 const card = await findCard(machine);
 const workload = traceWorkload('resnet101', { repeats: 1 });

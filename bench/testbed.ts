@@ -1,7 +1,7 @@
 // A machine, real or emulated, with a daemon of its own, on which jobs run and are listened to.
 import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { jobEnvironment } from '../src/cli/environment.js';
@@ -45,6 +45,14 @@ export interface Outcome {
 const MAX_KEPT_LINES = 10_000;
 const MAX_KEPT_STDERR = 1024 * 1024;
 
+/** Has an interrupted benchmark end its jobs and daemons, and remove its files. */
+export function cleanUpOnSignals(): void {
+  process.setMaxListeners(0);
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
+    process.once(signal, () => process.exit(128 + constants.signals[signal]));
+  }
+}
+
 /** Runs a job to its end, in this process's environment and `job.env`. */
 export function execute({ command, env, onLine, signal }: Job): Promise<Outcome> {
   return new Promise((resolve, reject) => {
@@ -53,6 +61,8 @@ export function execute({ command, env, onLine, signal }: Job): Promise<Outcome>
       signal,
       killSignal: 'SIGKILL',
     });
+    const kill = (): boolean => child.kill('SIGKILL');
+    process.on('exit', kill);
     const outcome: Outcome = { lines: [], stderr: '' };
     child.stdin.on('error', () => child.stdin.destroy());
     if (!onLine) child.stdin.end();
@@ -67,6 +77,7 @@ export function execute({ command, env, onLine, signal }: Job): Promise<Outcome>
       if (!signal?.aborted) reject(new UserError(`cannot run ${command[0]}: ${error.message}`));
     });
     child.on('close', (status, killedBy) => {
+      process.off('exit', kill);
       const ending = signal?.aborted
         ? 'was stopped'
         : killedBy
@@ -88,11 +99,14 @@ export class Testbed {
 
   static async with<T>(site: Site, use: (testbed: Testbed) => Promise<T>): Promise<T> {
     const testbed = new Testbed(site);
+    const remove = (): void => rmSync(testbed.folder, { recursive: true, force: true });
+    process.on('exit', remove);
     try {
       return await use(testbed);
     } finally {
       await testbed.started?.then((daemon) => daemon.stop(), messageOf);
-      rmSync(testbed.folder, { recursive: true, force: true });
+      process.off('exit', remove);
+      remove();
     }
   }
 

@@ -7,6 +7,7 @@ import { messageOf, UserError } from '../../src/errors.js';
 import { table } from '../../src/text.js';
 import { findCard } from '../card.js';
 import { wholeNumber } from '../options.js';
+import { cleanUpOnSignals } from '../testbed.js';
 import { CHECKS, type Finding } from './checks.js';
 import { Lab } from './lab.js';
 import { describeRun } from './run.js';
@@ -36,6 +37,7 @@ async function check(names: string[], { out, traces = out, deadline, ...options 
   for (const name of names) if (!Object.hasOwn(CHECKS, name)) parseSpec(name);
   const signal = AbortSignal.timeout(1000 * deadline);
   setMaxListeners(0, signal);
+  cleanUpOnSignals();
   const card = await findCard();
   for (const folder of [out, traces]) mkdirSync(folder, { recursive: true });
   const save = (findings: Finding[]): void => {

@@ -1,4 +1,4 @@
-// The process behind --record and --timeline. It prints the path of its socket, and closes its output, once it listens.
+// The process behind --record and --timeline. Once it listens, it writes its socket's path to descriptor 3.
 import { closeSync, mkdtempSync, rmSync, writeSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -30,8 +30,8 @@ const folder = mkdtempSync(join(tmpdir(), 'huvm-recorder-'));
 try {
   const socket = join(folder, 'socket');
   const close = await listenForHooks(socket, write);
-  writeSync(1, socket);
-  closeSync(1);
+  writeSync(3, socket);
+  closeSync(3);
   while (isRunning(jobPid, jobStart)) await setTimeout(POLL_MS);
   await close();
   if (written === 0) console.error('huvm: nothing was recorded, since the job allocated no GPU memory');

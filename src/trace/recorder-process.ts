@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { spawnBackground } from '../background.js';
 import { UserError } from '../errors.js';
@@ -19,10 +20,10 @@ export async function startRecorder({ record, timeline, jobPid }: RecorderOption
   );
   if (recordPath === timelinePath) throw new UserError('--record and --timeline name the same file');
   const options: RecorderOptions = { record: recordPath, timeline: timelinePath, jobPid };
-  const { stdout } = await spawnBackground([script('src/trace/recorder-main.js'), JSON.stringify(options)], {
-    stdio: ['ignore', 'pipe', 'inherit'],
+  const { stdio } = await spawnBackground([script('src/trace/recorder-main.js'), JSON.stringify(options)], {
+    stdio: ['ignore', 'ignore', 'inherit', 'pipe'],
   });
-  const socket = stdout ? await text(stdout) : '';
+  const socket = await text(stdio[3] as Readable);
   if (socket === '') throw new UserError('the recorder did not start');
   return { HUVM_RECORDER: socket, HUVM_RECORDER_TIMED: '1' };
 }

@@ -58,5 +58,14 @@ export function replayPaged(trace: string, options: Replay = {}) {
   );
 }
 
+/** Runs a program on an emulated H200, where `huvm run` finds a daemon of the test's own. */
+export const runBesideDaemon = (job: Job) =>
+  Testbed.with({ machine: loadMachine('h200') }, async (testbed) => {
+    await testbed.daemon();
+    return testbed.run({ ...job, env: { ...job.env, HUVM_SOCKET: testbed.socket } });
+  });
+
+export const HUVM = [process.execPath, script('src/cli/main.js')];
+
 export const huvm = (...args: string[]) =>
-  spawnSync(process.execPath, [script('src/cli/main.js'), ...args], { encoding: 'utf8', maxBuffer: 64 * MiB });
+  spawnSync(HUVM[0], [HUVM[1], ...args], { encoding: 'utf8', maxBuffer: 64 * MiB });

@@ -1,0 +1,114 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { loadScenario } from '../../bench/scenario.js';
+import { replayerCommand } from '../../bench/workloads.js';
+import { loadMachine } from '../../src/emulator/index.js';
+import { readTrace } from '../../src/trace/read.js';
+import { countSteps, peakBytes } from '../../src/trace/trace.js';
+import { HUVM, huvm, runBesideDaemon, scratchFile, smallTrace } from '../support/replays.js';
+
+function bench(...args: string[]) {
+  const { status, stdout, stderr } = huvm('bench', '--json', ...args);
+  expect(status, stderr).toBe(0);
+  return JSON.parse(stdout);
+}
+
+test('what --record writes of a paging job, bench replays, with the stalls left out', async () => {
+  const [trace, recorded, timeline] = [smallTrace(), scratchFile('job.trace.gz'), scratchFile('job.json')];
+  const flags = ['--gpu-memory', '512m', '--record', recorded, '--timeline', timeline];
+  const { failure } = await runBesideDaemon({ command: [...HUVM, 'run', ...flags, '--', ...replayerCommand(trace)] });
+  expect(failure).toBeUndefined();
+  expect(peakBytes(readTrace(recorded))).toBe(peakBytes(readTrace(trace)));
+  const names = JSON.parse(readFileSync(timeline, 'utf8')).traceEvents.map(({ args }) => args?.name);
+  expect(names).toEqual(expect.arrayContaining(['kernels: stream 0', 'PCIe: host to card', 'stalls', 'faults']));
+
+  const { clock, results } = bench('--emulate', 'h200', '--trace', recorded);
+  const [demand, full] = results;
+  expect(clock).toBe('emulated');
+  expect(demand).toMatchObject({ workload: 'job', policy: 'demand', oversubscription: 1.5, verified: true });
+  expect(full).toMatchObject({ policy: 'full', verified: true });
+  expect(full.nativeMs / 24).toBeCloseTo(1, 1);
+  expect(demand.faults).toBeGreaterThan(0);
+  expect(full.stepMs).toBeGreaterThanOrEqual(full.boundMs);
+});
+
+test('a job that is killed still leaves a trace', async () => {
+  const recorded = scratchFile('killed.trace');
+  const job = replayerCommand(smallTrace(), '--progress', '--repeats=100000');
+  let steps = 0;
+  const { failure } = await runBesideDaemon({
+    command: [...HUVM, 'run', '--record', recorded, ...job],
+    onLine: (_, child) => ++steps === 2000 && child.kill('SIGKILL'),
+  });
+  expect(failure).toMatch(/SIGKILL/);
+  expect(countSteps(readTrace(recorded).repeat)).toBe(3);
+});
+
+test('a scenario runs its jobs together: a borrower uses a busy donor, whose own job keeps its speed', () => {
+  const trace = smallTrace();
+  const jobs = [
+    { name: 'borrower', trace, gpu: 0, oversubscription: 1.5 },
+    { trace, gpu: 1, startMs: 50, repeats: 10 },
+  ];
+  const file = scratchFile('scenario.json', JSON.stringify({ machine: 'hgx-h200', donors: [1], jobs }));
+  const [borrower, donor] = bench('--scenario', file, '--policy', 'demand-peer').results;
+  expect(borrower).toMatchObject({ workload: 'borrower', verified: true, bytes: { fromHost: 0 } });
+  expect(borrower.bytes.fromPeer).toBeGreaterThan(0);
+  expect(donor).toMatchObject({ workload: 'small on GPU 1', verified: true, faults: 0 });
+  expect(donor.stepMs / donor.nativeMs).toBeLessThan(1.02);
+});
+
+test.each([
+  ['{"jobs": [\n{"trace": "vgg16", "gpus": 0}]}', /s.json:2: jobs.0: .*"gpus"/],
+  ['{"jobs": [{"trace": "vgg16", "gpu": 1}]}', /s.json: there is no GPU "1"/],
+  ['{"jobs": [{"trace": "vgg16", "gpu": 0}, {"trace": "vgg16", "gpu": 0}]}', /two jobs are called "vgg16 on GPU 0"/],
+])('the scenario %j is refused', (text, message) => {
+  expect(() => loadScenario(scratchFile('s.json', text), loadMachine('h200'))).toThrow(message);
+});
+
+test('a real command is timed by its period, and agrees with its trace', () => {
+  const trace = smallTrace();
+  const { results } = bench(
+    '--emulate',
+    'h200',
+    '--policy',
+    'demand',
+    '--trace',
+    trace,
+    '--',
+    ...replayerCommand(trace),
+  );
+  const [replayed, command] = results;
+  expect(command.verified).toBeNull();
+  expect(command.nativeMs / replayed.nativeMs).toBeCloseTo(1, 1);
+  expect(command.stepMs / replayed.stepMs).toBeCloseTo(1, 1);
+  expect(command.bytes.fromHost / replayed.bytes.fromHost).toBeCloseTo(1, 1);
+});
+
+test('several oversubscriptions give a curve, a report and a timeline each', () => {
+  const [html, svg, timeline] = ['a.html', 'a.svg', 'a.json'].map((name) => scratchFile(name));
+  const trace = scratchFile('<script>&.trace', readFileSync(smallTrace(), 'utf8'));
+  const flags = ['--policy', 'demand', '--oversubscription', '1.25,2x', '--html', html, '--svg', svg];
+  const { results } = bench('--emulate', 'h200', '--trace', trace, '--timeline', timeline, ...flags);
+  expect(results.map(({ oversubscription }) => oversubscription)).toEqual([1.25, 2]);
+  expect(results[1].stepMs).toBeGreaterThan(results[0].stepMs);
+  const page = readFileSync(html, 'utf8');
+  expect(page).toContain(readFileSync(svg, 'utf8'));
+  expect(page).toContain(`<td>${results[1].stepMs.toFixed(1)}</td>`);
+  expect(page).not.toMatch(/<script|\b(src|href)=/);
+  expect(existsSync(timeline.replace('a.json', 'a.-script-demand-2x.json'))).toBe(true);
+});
+
+test.each([
+  [['--trace', 'no-such'], /no-such: no such file, nor a bundled trace \(bert, /],
+  [['--policy', 'full,best'], /"best" is not one of demand, /],
+  [['--oversubscription', '0'], /"0" is not a ratio/],
+  [['--trace', 'vgg16', '--donors', '1'], /--donors 1: the card has a link to 0 other GPUs/],
+  [['--html', '/no/such/report.html'], /cannot write \/no\/such\/report.html/],
+  [['--', 'no-such-program'], /cannot run no-such-program/],
+  [['--', 'true'], /true allocated no GPU memory/],
+])('%j is refused in one line', (args, message) => {
+  const { status, stderr } = huvm('bench', '--emulate', 'h200', ...args);
+  expect(status).not.toBe(0);
+  expect(stderr.trim().split('\n').at(-1)).toMatch(message);
+});

@@ -1,0 +1,41 @@
+// The checks themselves need a real GPU. This holds their machinery to account on the emulator.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { parseHexFloat } from '../../bench/gpu-check/checks.js';
+import { script } from '../../src/paths.js';
+import { runBesideDaemon, scratchFile, smallTrace } from '../support/replays.js';
+
+async function check(names: string[], variables = {}) {
+  const out = scratchFile('out');
+  const python = join(import.meta.dirname, 'stand-in-job.mjs');
+  const command = [process.execPath, script('bench/gpu-check/main.js'), '--out', out, '--python', python, ...names];
+  const env = { TRACE: smallTrace(), HUVM_LOCKSTEP: '1', ...variables };
+  const { failure } = await runBesideDaemon({ command, env });
+  return { failure, ...JSON.parse(readFileSync(join(out, 'results.json'), 'utf8')) };
+}
+
+test('a check fails when a loss differs in its last bit, and the others go on with the same native run', async () => {
+  const { failure, card, findings, runs } = await check(['deep', 'resnet101:native'], { DRIFT: '1' });
+  expect(failure).toMatch(/status 1/);
+  expect(card.hostRate / 55e9).toBeCloseTo(1, 1);
+  expect(findings.filter(({ what }) => what.includes('bit-identical')).map(({ ok }) => ok)).toEqual([false, false]);
+  expect(findings.at(-1)).toMatchObject({ check: 'resnet101:native', what: 'ms a step' });
+  expect(runs).toHaveLength(4);
+});
+
+test('a job that dies on a crowded card trains under plain huvm run', async () => {
+  const { failure, findings } = await check(['crowded'], { TRACE: smallTrace(200) });
+  expect(findings.slice(0, 2)).toMatchObject([{ ok: true }, { ok: true }]);
+  expect(failure).toBeUndefined();
+});
+
+test('leases that are revoked again and again are counted as they go back', async () => {
+  const { failure, runs } = await check(['resnet101:1.5:loopback:revoke'], { REPEATS: '40' });
+  expect(failure).toBeUndefined();
+  expect(runs.at(-1).revocations).toBeGreaterThan(0);
+});
+
+test("Python's hex floats are read exactly", () => {
+  expect(['0x1.999999999999ap-4', '-0x1.8000000000000p+1', 'nan'].map(parseHexFloat)).toEqual([0.1, -3, NaN]);
+});

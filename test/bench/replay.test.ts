@@ -1,0 +1,75 @@
+import { describe, expect, test } from 'vitest';
+import { Testbed } from '../../bench/testbed.js';
+import { bundledTraces } from '../../bench/traces.js';
+import { replayerCommand, traceWorkload } from '../../bench/workloads.js';
+import { loadMachine } from '../../src/emulator/index.js';
+import { MiB } from '../../src/sizes.js';
+import { replayPaged, scratchFile, smallTrace } from '../support/replays.js';
+
+const machine = loadMachine('h200');
+
+describe.concurrent.each(bundledTraces())('%s at 1.5x', (name) => {
+  test('has every page right with the host alone', async ({ expect }) => {
+    const { verified, bytes } = await replayPaged(name, { machine: 'h200', warmup: 2 });
+    expect(verified).toBe(true);
+    expect(bytes.fromHost).toBeGreaterThan(0);
+    expect(bytes.fromPeer).toBe(0);
+  });
+
+  test('has every page right with roomy donors, and fetches nothing from the host', async ({ expect }) => {
+    const { verified, bytes } = await replayPaged(name, { donors: 3, warmup: 2 });
+    expect(verified).toBe(true);
+    expect(bytes.fromPeer).toBeGreaterThan(0);
+    expect(bytes.fromHost).toBe(0);
+  });
+});
+
+test('donors serve a job whose CUDA_VISIBLE_DEVICES names one GPU', async () => {
+  const { verified, bytes } = await replayPaged('vgg16', { donors: 3, env: { CUDA_VISIBLE_DEVICES: '5' } });
+  expect(verified).toBe(true);
+  expect(bytes.fromPeer).toBeGreaterThan(0);
+  expect(bytes.fromHost).toBe(0);
+});
+
+test("the check can fail: without the hook's waits between streams, pages are wrong", async () => {
+  const trace = smallTrace();
+  expect((await replayPaged(trace)).verified).toBe(true);
+  expect((await replayPaged(trace, { emulator: { ignoreWaits: true } })).verified).toBe(false);
+});
+
+test('the replayer reports wrong pages, and fails, when a wait between its own streams is left out', async () => {
+  const launches = Array.from({ length: 40 }, (_, index) => `launch ${1 + (index % 2)} 1 kernel 100`);
+  const command = replayerCommand(scratchFile('two.trace', [`alloc 1 1 ${4 * MiB}`, ...launches].join('\n')));
+  const replay = (ignoreWaits) => Testbed.with({ machine, emulator: { ignoreWaits } }, (bed) => bed.run({ command }));
+  expect((await replay(false)).failure).toBeUndefined();
+  expect((await replay(true)).failure).toMatch(/status 1: replayer: \d+ pages held the wrong data/);
+});
+
+test('a job runs to a verified end when its daemon is killed in mid-run', async () => {
+  let killedAt;
+  const onStep = (share, testbed) => {
+    if (share < 0.4 || killedAt) return;
+    killedAt = share;
+    testbed.daemon().then((daemon) => daemon.stop('SIGKILL'));
+  };
+  const { verified, bytes } = await replayPaged('vgg16', { donors: 2, repeats: 8, onStep });
+  expect(killedAt).toBeLessThan(0.5);
+  expect(verified).toBe(true);
+  expect(bytes.fromHost + bytes.fromPeer).toBeGreaterThan(0);
+});
+
+test('a native replay takes the recorded time', async () => {
+  const { repeatsMs } = await Testbed.with({ machine }, (testbed) => traceWorkload('vgg16').measure(testbed, {}));
+  expect(repeatsMs).toHaveLength(2);
+  for (const ms of repeatsMs) expect(ms / 109.8).toBeCloseTo(1, 1);
+});
+
+test('a trace with no marks replays, even with a launch too wide for one kernel', async () => {
+  const ids = Array.from({ length: 200 }, (_, id) => id);
+  const lines = [...ids.map((id) => `alloc 0 ${id} ${id}`), `launch 0 ${ids} a 5000`, `launch 0 ${ids} b 5000`];
+  const command = replayerCommand(scratchFile('wide.trace', lines.join('\n')));
+  const outcome = await Testbed.with({ machine }, (testbed) => testbed.run({ command }));
+  const { stepMs, ...rest } = JSON.parse(outcome.lines[0]);
+  expect(rest).toMatchObject({ wrongPages: 0, steps: 1, launches: 4 });
+  expect(stepMs[0]).toBeGreaterThanOrEqual(10);
+});
