@@ -49,7 +49,7 @@ const MAX_KEPT_STDERR = 1024 * 1024;
 export function cleanUpOnSignals(): void {
   process.setMaxListeners(0);
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
-    process.once(signal, () => process.exit(128 + constants.signals[signal]));
+    process.on(signal, () => process.exit(128 + constants.signals[signal]));
   }
 }
 
@@ -62,7 +62,7 @@ export function execute({ command, env, onLine, signal }: Job): Promise<Outcome>
       killSignal: 'SIGKILL',
     });
     const kill = (): boolean => child.kill('SIGKILL');
-    process.on('exit', kill);
+    process.prependListener('exit', kill);
     const outcome: Outcome = { lines: [], stderr: '' };
     child.stdin.on('error', () => child.stdin.destroy());
     if (!onLine) child.stdin.end();

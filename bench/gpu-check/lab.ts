@@ -10,7 +10,7 @@ import { boundMs } from '../../src/trace/bound.js';
 import { traceOf } from '../../src/trace/from-records.js';
 import { readTrace } from '../../src/trace/read.js';
 import { writeTimeline } from '../../src/trace/timeline.js';
-import { peakBytes, type Trace } from '../../src/trace/trace.js';
+import { countLaunches, countSteps, measuredPart, peakBytes, type Trace } from '../../src/trace/trace.js';
 import { writeTrace } from '../../src/trace/write.js';
 import type { Card } from '../card.js';
 import { execute, type Job, type Outcome, Testbed } from '../testbed.js';
@@ -43,6 +43,12 @@ function remember<T>(known: Map<string, T>, key: string, make: () => T): T {
   const value = known.get(key) ?? make();
   known.set(key, value);
   return value;
+}
+
+/** A recorded trace marks whole periods, each of which may be several of the script's steps. */
+function stepsPerMark(trace: Trace, launchesPerStep: number): number {
+  const measured = measuredPart(trace);
+  return Math.max(1, Math.round(countLaunches(measured) / countSteps(measured) / launchesPerStep));
 }
 
 export class Lab {
@@ -104,8 +110,11 @@ export class Lab {
     if (recording && spec.record && !outcome.failure) {
       writeTrace(this.traceFile(spec.job), traceOf(recording.records), `${spec.job} on ${this.card.name}`);
     }
-    const bound = trace && budgetBytes && boundMs(trace, budgetBytes, this.card.hostRate);
-    const run = { name, ...summarize(outcome), ...seen, budgetBytes, boundMs: bound };
+    const run: Run = { name, ...summarize(outcome), ...seen, budgetBytes };
+    if (trace && budgetBytes && recording) {
+      const launchesPerStep = countLaunches(recording.records) / run.stepsMs.length;
+      run.boundMs = boundMs(trace, budgetBytes, this.card.hostRate) / stepsPerMark(trace, launchesPerStep);
+    }
     this.finished.push(run);
     this.onRun(run);
     return run;

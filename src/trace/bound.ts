@@ -1,6 +1,6 @@
 // The least mean step time that any pager could reach over one link. docs/traces.md explains the two limits.
 import { sum } from '../sum.js';
-import { countSteps, measuredPart, type Trace, type TraceEvent } from './trace.js';
+import { countLaunches, countSteps, measuredPart, type Trace, type TraceEvent } from './trace.js';
 
 interface Allocation {
   bytes: number;
@@ -69,11 +69,10 @@ function fetchedBytes(launches: Launch[], from: number, until: number, budgetByt
 /** `rate` is the link's bytes a second in each direction. With room for everything, this is the native time. */
 export function boundMs(trace: Trace, budgetBytes: number, rate: number): number {
   const measured = measuredPart(trace);
-  const count = (events: TraceEvent[]): number => events.filter((event) => event.type === 'launch').length;
   // The pass that counts has one before it and one after it, as in a steady state.
   const launches = listLaunches([...trace.setup, ...trace.repeat, ...trace.repeat, ...trace.repeat]);
-  const until = launches.length - count(trace.repeat);
-  const from = until - count(measured);
+  const until = launches.length - countLaunches(trace.repeat);
+  const from = until - countLaunches(measured);
   const seconds = Math.max(
     fluidSeconds(launches, from, until, budgetBytes, rate),
     fetchedBytes(launches, from, until, budgetBytes) / rate,

@@ -10,6 +10,8 @@ const EARLY_PERIODS = 2;
 /** The periods in the repeat section: more where they differ in their sizes. */
 const EQUAL_PERIODS = 3;
 const VARIED_PERIODS = 12;
+/** A period of more events than this, such as an epoch, is enough by itself. */
+const LONG_PERIOD_EVENTS = 20_000;
 
 /** What the job itself did, without what the hook did about it. */
 export const jobRecords = (records: readonly HookRecord[]): JobRecord[] =>
@@ -60,7 +62,8 @@ export function traceOf(records: readonly HookRecord[]): Trace {
 
   const allocated = (period: TraceEvent[]): number =>
     period.reduce((bytes, event) => bytes + (event.type === 'alloc' ? event.bytes : 0), 0);
-  const count = new Set(periods.map(allocated)).size === 1 ? EQUAL_PERIODS : VARIED_PERIODS;
+  const varied = new Set(periods.map(allocated)).size > 1;
+  const count = periods[0].length > LONG_PERIOD_EVENTS ? 1 : varied ? VARIED_PERIODS : EQUAL_PERIODS;
   const first = Math.max(0, Math.min(EARLY_PERIODS, periods.length - count));
   const marked = (from: number, to: number): TraceEvent[] =>
     periods.slice(from, to).flatMap((period): TraceEvent[] => [{ type: 'step' }, ...period]);

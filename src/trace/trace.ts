@@ -23,6 +23,9 @@ export function measuredPart({ setup, repeat }: Trace): TraceEvent[] {
 export const countSteps = (events: readonly TraceEvent[]): number =>
   Math.max(1, events.filter((event) => event.type === 'step').length);
 
+export const countLaunches = (events: readonly { type: string }[]): number =>
+  events.filter((event) => event.type === 'launch').length;
+
 export function peakBytes({ setup, repeat }: Trace): number {
   const sizes = new Map<number, number>();
   let [live, peak] = [0, 0];
