@@ -24,7 +24,7 @@ struct Entry;
 
 template <typename Result, typename... Arguments, Result (*kBody)(Arguments...), const char* kSymbol, Variant kVariant>
 struct Entry<kBody, kSymbol, kVariant> {
-  static CUresult call(Arguments... arguments) noexcept {
+  static CUresult call(Arguments... arguments) {
     auto bound = [&]() -> CUresult {
       if constexpr (std::is_void_v<Result>) {
         kBody(arguments...);
