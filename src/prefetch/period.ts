@@ -26,7 +26,7 @@ interface View {
 
 const mix = (hash: number, value: number): number => (Math.imul(hash ^ value, 0x9e3779b1) ^ (hash >>> 15)) | 0;
 
-/** From the strictest to the loosest. Stale addresses can spoil the first, and changing sizes the second. */
+/** Best first. The second is for one kernel that takes turns among buffers, the third for sizes that change. */
 function views(events: readonly JobEvent[]): View[] {
   const lasting = new Set<number>();
   events.forEach((event, index) => {
@@ -41,8 +41,8 @@ function views(events: readonly JobEvent[]): View[] {
       sized(event, distance),
     );
   return [
-    { exact: true, token: named },
     { exact: true, token: sized },
+    { exact: true, token: named },
     { exact: false, token: (event, distance) => (event.type === 'launch' ? undefined : distance) },
   ];
 }
@@ -73,32 +73,38 @@ function longestRepeat(tokens: readonly number[]): { length: number; repeats: nu
 
 /** A model's layers repeat too. Unlike steps they pile up blocks, or name different weights each time. */
 function isSteady(events: readonly JobEvent[], bounds: readonly number[]): boolean {
-  const [first, second] = bounds.slice(-3);
+  const [beforeLast, last] = bounds.slice(-3);
   const blocks = new Set<number>();
-  const old = new Set<number>();
-  const named = [new Set<number>(), new Set<number>()];
-  let growth = 0;
+  /** The allocations that outlive the last two periods, with how many periods name each, and the latest that does. */
+  const old = new Map<number, { periods: number; latest: number }>();
+  let [growth, period] = [0, -1];
   events.forEach((event, index) => {
+    if (index === bounds[period + 1]) period++;
     if (event.type === 'alloc') {
       if (event.bytes >= MIN_BLOCK_BYTES) blocks.add(event.id);
-      if (index < first) old.add(event.id);
-      if (index >= second && blocks.has(event.id)) growth++;
+      if (index < beforeLast) old.set(event.id, { periods: 0, latest: -1 });
+      if (index >= last && event.bytes >= MIN_BLOCK_BYTES) growth++;
     } else if (event.type === 'free') {
       old.delete(event.id);
-      if (index >= second && blocks.has(event.id)) growth--;
-    } else if (index >= first) {
-      for (const id of event.names) named[Number(index >= second)].add(id);
+      if (blocks.delete(event.id) && index >= last) growth--;
+    } else if (period < bounds.length - 1) {
+      for (const id of event.names) {
+        const named = old.get(id);
+        if (named && named.latest < period) [named.periods, named.latest] = [named.periods + 1, period];
+      }
     }
   });
-  const either = [...old].filter((id) => named.some((ids) => ids.has(id)));
-  const both = either.filter((id) => named.every((ids) => ids.has(id)));
-  return growth === 0 && both.length >= 0.9 * either.length;
+  const named = [...old.values()].filter(({ periods }) => periods > 0);
+  const always = named.filter(({ periods }) => periods >= 0.9 * (bounds.length - 1));
+  return growth === 0 && always.length >= 0.75 * named.length;
 }
 
 /** Finds the period that the events end in, once they hold two whole ones. */
 export function findPeriod(events: readonly JobEvent[]): Period | undefined {
   const distances = freeDistances(events);
-  const periods = views(events).flatMap((view): Period[] => {
+  const periods: Period[] = [];
+  const reach = ({ bounds }: Period): number => events.length - bounds[0];
+  for (const view of views(events)) {
     const [tokens, indexes]: number[][] = [[], []];
     for (let index = events.length - 1; index >= 0; index--) {
       const token = view.token(events[index], distances[index]);
@@ -107,13 +113,13 @@ export function findPeriod(events: readonly JobEvent[]): Period | undefined {
       indexes.push(index);
     }
     const repeat = longestRepeat(tokens);
-    if (!repeat) return [];
+    if (!repeat) continue;
     // Each bound comes right after a token, so that the events passed over fall to the same side every time.
     const bounds = Array.from({ length: repeat.repeats + 1 }, (_, n) => (indexes[n * repeat.length] ?? -1) + 1);
-    return isSteady(events, bounds.reverse()) ? [{ bounds, exact: view.exact }] : [];
-  });
-  // A stricter view makes a better plan, but a short match in a long loose one is a coincidence.
-  const reach = ({ bounds }: Period): number => events.length - bounds[0];
+    if (isSteady(events, bounds.reverse())) periods.push({ bounds, exact: view.exact });
+    if (periods.length > 0 && reach(periods[0]) >= events.length / 2) break;
+  }
+  // An earlier view makes a better plan, but a short match inside a long one is a coincidence.
   const furthest = Math.max(...periods.map(reach));
   return periods.find((period) => reach(period) >= furthest / 2);
 }

@@ -1,0 +1,163 @@
+// Gives each piece of the step a frame for good. Pieces that are never on the card at the same time share frames, and
+// all of them stay mapped, so a steady step makes no mapping call.
+import type { Eviction } from './evictions.js';
+import { cutIntoPieces, GRAIN_BYTES, type Stretch } from './pieces.js';
+import { type Block, lifeOf, type Span, type Step, withinPeriod } from './step.js';
+import { Stay, Timetable } from './timetable.js';
+
+export interface Placement {
+  /** How far into its first frame the block starts. */
+  offset: number;
+  /** For each of its pieces. */
+  frames: number[];
+}
+
+/** When the bytes of a block are on the card. They can differ, since large blocks are evicted in part. */
+class Stays {
+  private readonly known = new Map<number, Stay>();
+
+  constructor(
+    private readonly block: Block,
+    private readonly evictions: readonly Eviction[],
+    private readonly launches: number,
+  ) {}
+
+  /** For bytes of the block from `begin` to `end`, which go by those in their middle. */
+  of(begin: number, end: number): Stay {
+    const middle = (begin + end) / 2;
+    const absences = this.evictions.filter(({ start, bytes }) => start <= middle && middle < start + bytes);
+    const key = absences.at(0)?.start ?? -1;
+    const stay = this.known.get(key) ?? this.between(absences);
+    this.known.set(key, stay);
+    return stay;
+  }
+
+  private between(absences: readonly Span[]): Stay {
+    const life = lifeOf(this.block, this.launches);
+    const spans: Span[] = [];
+    let from = life.from;
+    for (const absence of absences.toSorted((a, b) => a.from - b.from)) {
+      spans.push({ from, to: absence.from });
+      from = absence.to;
+    }
+    return new Stay([...spans, { from, to: life.to }].flatMap((span) => withinPeriod(span, this.launches)));
+  }
+}
+
+/** Looking at more frames than this for a gap takes long, and finds little better. */
+const MAX_CANDIDATES = 12;
+
+class Packer {
+  readonly frames: Timetable[] = [];
+  /** For each frame and launch, how many grains the pieces that share the frame take. It rules most frames out fast. */
+  private readonly loads: (Uint8Array | undefined)[] = [];
+
+  constructor(
+    private readonly launches: number,
+    private readonly frameBytes: number,
+  ) {}
+
+  place(block: Block, stays: Stays): Placement {
+    const offset = block.offset ?? this.chooseOffset(block.bytes, stays);
+    let start = 0;
+    let previous: { stay: Stay; frame: number } | undefined;
+    const frames = cutIntoPieces(block.bytes, offset, this.frameBytes).map((piece) => {
+      const bytes = piece.end - piece.begin;
+      const stay = stays.of(start, (start += bytes));
+      let frame = bytes < this.frameBytes ? this.findShared(piece, stay) : undefined;
+      if (frame === undefined) {
+        frame = this.findEmpty(stay, previous?.stay === stay ? previous.frame : 0);
+        previous = { stay, frame };
+      }
+      this.book(frame, piece, stay);
+      return frame;
+    });
+    return { offset, frames };
+  }
+
+  private book(frame: number, piece: Stretch, stay: Stay): void {
+    this.frames[frame].book(piece, stay);
+    if (piece.end - piece.begin === this.frameBytes) return;
+    const load = (this.loads[frame] ??= new Uint8Array(this.launches));
+    const grains = (piece.end - piece.begin) / GRAIN_BYTES;
+    for (const { from, to } of stay.spans) for (let at = from; at < to; at++) load[at] += grains;
+  }
+
+  /** A block fills a gap that others have left, if there is one for all of it, or else for its head. */
+  private chooseOffset(bytes: number, stays: Stays): number {
+    const rest = bytes % this.frameBytes;
+    if (rest === 0) return 0;
+    const stay = stays.of(0, rest);
+    // A sliver of a head is not worth a copy and a mapping of its own.
+    const least = Math.min(rest, this.frameBytes / 16);
+    const useful = ({ begin, end }: Stretch): boolean => end - begin >= (end === this.frameBytes ? least : bytes);
+    let best = { offset: 0, waste: Infinity };
+    for (const { gaps, opened } of this.findGaps(stay, least, useful)) {
+      for (const { begin, end } of gaps) {
+        // One short piece is better than two, so a gap that takes all the odd bytes comes first.
+        const fits = end - begin >= rest;
+        const waste = opened + (fits ? 0 : 1) + Math.abs(end - begin - rest) / this.frameBytes;
+        if (waste < best.waste) best = { offset: fits && bytes > rest ? end - rest : begin, waste };
+      }
+    }
+    return best.offset;
+  }
+
+  /** Of the frames that others use in part, the one that this fills best, and keeps from whole pieces for least long. */
+  private findShared(piece: Stretch, stay: Stay): number | undefined {
+    const bytes = piece.end - piece.begin;
+    const useful = ({ begin, end }: Stretch): boolean => begin <= piece.begin && piece.end <= end;
+    let best: { frame?: number; waste: number } = { waste: Infinity };
+    for (const { frame, gaps, opened } of this.findGaps(stay, bytes, useful)) {
+      const waste = opened + (gaps[0].end - gaps[0].begin - bytes) / this.frameBytes;
+      if (waste < best.waste) best = { frame, waste };
+    }
+    return best.frame;
+  }
+
+  /** Frames that are partly taken during the stay. `opened` is the share of the stay for which one is still empty. */
+  private findGaps(stay: Stay, leastBytes: number, useful: (gap: Stretch) => boolean) {
+    const found: { frame: number; gaps: Stretch[]; opened: number }[] = [];
+    if (stay.spans.length === 0) return found;
+    const [first, last] = [stay.spans[0].from, stay.spans[stay.spans.length - 1].to - 1];
+    const most = (this.frameBytes - leastBytes) / GRAIN_BYTES;
+    for (let frame = this.loads.length - 1; frame >= 0 && found.length < MAX_CANDIDATES; frame--) {
+      const load = this.loads[frame];
+      if (!load || load[first] > most || load[last] > most || load[first] + load[last] === 0) continue;
+      const gaps = this.frames[frame].gaps(stay, useful);
+      if (gaps.length > 0)
+        found.push({ frame, gaps, opened: stay.countOutside(this.frames[frame].used) / stay.launches });
+    }
+    return found;
+  }
+
+  private findEmpty(stay: Stay, first: number): number {
+    let index = first;
+    while (index < this.frames.length && stay.meets(this.frames[index].used)) index++;
+    if (index === this.frames.length) this.frames.push(new Timetable(this.launches, this.frameBytes));
+    return index;
+  }
+}
+
+/** Uses as many frames as it takes. The caller evicts more if that is too many. */
+export function assignFrames(
+  step: Step,
+  absences: readonly Eviction[],
+  frameBytes: number,
+): { placements: Placement[]; frames: number } {
+  const launches = step.seconds.length;
+  const byBlock = step.blocks.map((): Eviction[] => []);
+  for (const absence of absences) if (absence.to > absence.from) byBlock[absence.block].push(absence);
+  const queue = step.blocks.map((block, index) => {
+    const stays = new Stays(block, byBlock[index], launches);
+    const life = lifeOf(block, launches);
+    return { block, index, stays, moves: Number(byBlock[index].length > 0), length: life.to - life.from };
+  });
+  // First fit does best with the hardest first: what has several stays, and then what stays longest.
+  queue.sort((a, b) => b.moves - a.moves || b.length - a.length || b.block.bytes - a.block.bytes);
+
+  const packer = new Packer(launches, frameBytes);
+  const placements = new Array<Placement>(queue.length);
+  for (const { block, index, stays } of queue) placements[index] = packer.place(block, stays);
+  return { placements, frames: packer.frames.length };
+}

@@ -1,0 +1,68 @@
+/**
+ * One period of a job, as the planner sees it. Time is counted in launches, and goes round: with `n` launches, time `t`
+ * and time `t + n` are the same launch of the next period.
+ */
+export interface Step {
+  /** How long each launch takes. */
+  seconds: number[];
+  blocks: Block[];
+}
+
+export interface Block {
+  /** A multiple of GRAIN_BYTES. */
+  bytes: number;
+  /** When launches name it: ascending, the first below `n`, and all within one period of it. */
+  uses: number[];
+  /** The first time at which it has been freed. Infinity for a block that outlives the step. */
+  dies: number;
+  /** How far into its first frame it starts, if it exists already and so cannot choose. */
+  offset?: number;
+}
+
+/** From `from` up to but not including `to`. It is at most a period long, and may run past the period's end. */
+export interface Span {
+  from: number;
+  to: number;
+}
+
+export const isPersistent = (block: Block): boolean => block.dies === Infinity;
+
+/** From its first use to its end. It needs no room before, since a block that was never named holds nothing. */
+export function lifeOf(block: Block, launches: number): Span {
+  const from = block.uses.at(0) ?? 0;
+  return { from, to: block.uses.length === 0 ? from : Math.min(block.dies, from + launches) };
+}
+
+/** For each launch, the sum of the bytes whose spans cover it. */
+export function bytesOverTime(launches: number, spans: Iterable<Span & { bytes: number }>): Float64Array {
+  const bytes = new Float64Array(launches + 1);
+  for (const span of spans) {
+    for (const { from, to } of withinPeriod(span, launches)) {
+      bytes[from] += span.bytes;
+      bytes[to] -= span.bytes;
+    }
+  }
+  for (let at = 1; at < launches; at++) bytes[at] += bytes[at - 1];
+  return bytes.subarray(0, launches);
+}
+
+/** The same launches, as up to two spans that lie within the first period. */
+export function withinPeriod({ from, to }: Span, launches: number): Span[] {
+  if (to <= from) return [];
+  const start = modulo(from, launches);
+  const end = start + to - from;
+  return end <= launches
+    ? [{ from: start, to: end }]
+    : [
+        { from: start, to: launches },
+        { from: 0, to: end - launches },
+      ];
+}
+
+export const modulo = (value: number, period: number): number => ((value % period) + period) % period;
+
+export const liveBytes = ({ seconds, blocks }: Step): Float64Array =>
+  bytesOverTime(
+    seconds.length,
+    blocks.map((block) => ({ ...lifeOf(block, seconds.length), bytes: block.bytes })),
+  );

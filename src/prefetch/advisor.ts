@@ -1,0 +1,114 @@
+import type { Resources } from '../pager/resources.js';
+import type { Plan } from '../protocol/plan.js';
+import type { HookRecord } from '../protocol/records.js';
+import { sum } from '../sum.js';
+import { type Cycle, foldCycle } from './cycle.js';
+import { History } from './history.js';
+import { findPeriod, type Period } from './period.js';
+import { type Layout, planStep } from './planner.js';
+
+/** Each field is there only when there is something new to tell the hook. */
+export interface Advice {
+  plan?: Plan;
+  timing?: boolean;
+}
+
+/** The latest attempt at a plan. */
+interface Attempt {
+  id: number;
+  /** The same for the same step, wherever it is cut. */
+  signature: number;
+  exact: boolean;
+  resources: Resources;
+  layout?: Layout;
+  at: number;
+  /** How many attempts in a row were for this step. */
+  tries: number;
+}
+
+const MIN_EVENTS_BETWEEN_LOOKS = 256;
+/** Timing costs a few percent, so it ends once the step is planned, or after this many events with no step found. */
+const MAX_TIMED_EVENTS = 200_000;
+
+function toPlan(id: number, cycle: Cycle, { placements, moves }: Layout): Plan {
+  let launch = 0;
+  return {
+    id,
+    anchorsBelow: cycle.anchorsBelow,
+    slots: cycle.blocks.map(({ bytes }, index) => ({
+      persistentId: cycle.persistentIds[index],
+      bytes,
+      ...placements[index],
+    })),
+    ops: cycle.ops.map((op) => (op.type === 'launch' ? { ...op, moves: moves[launch++] } : op)),
+  };
+}
+
+const signatureOf = ({ ops, blocks }: Cycle): number => ops.length + sum(blocks, ({ bytes }) => bytes);
+
+/** Whether a plan made with `old` is worse than one made now would be. Leases change often, and seldom matter. */
+function isOutdated({ resources: old, layout }: Attempt, now: Resources): boolean {
+  if (!layout) return now.frames > old.frames;
+  const lanes = ({ donors }: Resources): number =>
+    donors.filter(({ hostRate, leaseBytes }) => hostRate * leaseBytes > 0).length;
+  const leased = ({ donors }: Resources): number => sum(donors, ({ leaseBytes }) => leaseBytes);
+  const { donorBytes, usesHost } = layout.tiers;
+  return (
+    now.frames < layout.frames ||
+    now.frames > 1.02 * old.frames + 2 ||
+    now.donors.some(({ leaseBytes }, donor) => leaseBytes < donorBytes[donor]) ||
+    (usesHost && (leased(now) > 1.25 * leased(old) || lanes(now) !== lanes(old)))
+  );
+}
+
+/** Watches one context, and decides when it needs a new plan. A plan costs the job up to a second to take on. */
+export class Advisor {
+  private readonly history = new History();
+  private attempt?: Attempt;
+  private lookedAt = 0;
+  private timing = true;
+
+  observe(records: Iterable<HookRecord>): void {
+    for (const record of records) this.history.add(record);
+  }
+
+  advise(resources: Resources): Advice {
+    const { count, events } = this.history;
+    if (count - this.lookedAt < Math.max(MIN_EVENTS_BETWEEN_LOOKS, events.length / 16)) return {};
+    const troubled = this.history.lastRough >= this.lookedAt;
+    this.lookedAt = count;
+    const outdated = this.attempt !== undefined && isOutdated(this.attempt, resources);
+    const period = troubled || outdated || this.attempt?.exact === false ? findPeriod(events) : undefined;
+    const plan = period && this.reconsider(period, resources, outdated);
+
+    const timing =
+      (this.attempt?.exact !== true || (troubled && !period)) && count - (this.attempt?.at ?? 0) < MAX_TIMED_EVENTS;
+    const advice = { ...(plan && { plan }), ...(timing !== this.timing && { timing }) };
+    this.timing = timing;
+    return advice;
+  }
+
+  private reconsider(period: Period, resources: Resources, outdated: boolean): Plan | undefined {
+    const { attempt, history } = this;
+    const [from, to] = period.bounds.slice(-2);
+    const rough = history.events.slice(from, to).some((event) => event.type === 'launch' && event.rough);
+    const improves = attempt !== undefined && period.exact && !attempt.exact;
+    if (!rough && !outdated && !improves) return undefined;
+    // The period after a plan takes over is always rough, so a plan is judged by a later one.
+    const since = attempt?.layout && history.adopted.id === attempt.id ? history.adopted.at : attempt?.at;
+    const periodsSince = (history.count - (since ?? -Infinity)) / (to - from);
+    if (!outdated && !improves && periodsSince < (since === attempt?.at ? 4 : 2.25)) return undefined;
+
+    const cycle = foldCycle(history, period);
+    if (!cycle) return undefined;
+    const signature = signatureOf(cycle);
+    const tries = attempt?.signature === signature && !outdated ? attempt.tries : 0;
+    // A second look at the same step finds the stale addresses that its first plan brought about. More seldom help.
+    if (periodsSince < 8 ** (tries - 1)) return undefined;
+
+    const layout = planStep(cycle, { ...resources, hostRate: history.hostRate() ?? resources.hostRate });
+    const id = (attempt?.id ?? 0) + 1;
+    this.attempt = { id, signature, exact: period.exact, resources, layout, at: history.count, tries: tries + 1 };
+    return layout && toPlan(id, cycle, layout);
+  }
+}

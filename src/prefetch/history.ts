@@ -1,0 +1,109 @@
+import { HOST, CARD, type AllocRecord, type HookRecord, type LaunchRecord } from '../protocol/records.js';
+import { MiB } from '../sizes.js';
+
+export interface SeenLaunch extends Pick<LaunchRecord, 'type' | 'kernel' | 'names'> {
+  /** Stands for the kernel and the sizes of what it names. */
+  shape: number;
+  seconds?: number;
+  /** Whether it faulted, or anything was mapped since the launch before. */
+  rough: boolean;
+}
+
+export type SeenEvent = AllocRecord | SeenLaunch | { type: 'free'; id: number };
+
+/** Two of the longest period that is looked for, and some more. */
+const MAX_EVENTS = 300_000;
+const MAX_SHAPES = 100_000;
+const UNKNOWN_SECONDS = 20e-6;
+const RATE_SAMPLES = 256;
+
+/** The recent past of one context, with what has been learnt about its kernels and its link. */
+export class History {
+  /** Starts with the allocations that were live when the oldest event came. */
+  events: SeenEvent[] = [];
+  /** How many events there have been in all, and how many there had been at the latest rough launch and new plan. */
+  count = 0;
+  lastRough = -1;
+  adopted = { id: 0, at: 0 };
+
+  private readonly live = new Map<number, number>();
+  private untimed = new Map<number, SeenLaunch>();
+  private readonly secondsByShape = new Map<number, number>();
+  private readonly hostRates: number[] = [];
+  private mapped = false;
+
+  add(record: HookRecord): void {
+    if (record.type === 'reset') {
+      this.events = [];
+      this.live.clear();
+    } else if (record.type === 'alloc' || record.type === 'free') {
+      if (record.type === 'alloc') this.live.set(record.id, record.bytes);
+      else this.live.delete(record.id);
+      this.push(record);
+    } else if (record.type === 'launch') {
+      this.addLaunch(record);
+    } else if (record.type === 'launchTime') {
+      this.addTime(record.serial, record.durationNs / 1e9);
+    } else if (record.type === 'copyTime') {
+      const ownLink = record.from + record.to === CARD + HOST;
+      if (ownLink && record.bytes >= 2 * MiB && record.durationNs > 0) {
+        this.hostRates.push((1e9 * record.bytes) / record.durationNs);
+        if (this.hostRates.length > RATE_SAMPLES) this.hostRates.shift();
+      }
+    } else if (record.type === 'mapped') {
+      this.mapped = true;
+    } else if (record.type === 'plan') {
+      this.adopted = { id: record.id, at: this.count };
+    }
+  }
+
+  secondsOf(launch: SeenLaunch): number {
+    return launch.seconds ?? this.secondsByShape.get(launch.shape) ?? UNKNOWN_SECONDS;
+  }
+
+  /** The median rate of the latest copies over the job's own link, once there have been enough. */
+  hostRate(): number | undefined {
+    return this.hostRates.length < 16
+      ? undefined
+      : this.hostRates.toSorted((a, b) => a - b)[this.hostRates.length >> 1];
+  }
+
+  private addLaunch(record: LaunchRecord): void {
+    const shape = record.names.reduce(
+      (hash, id) => (Math.imul(hash, 31) + (this.live.get(id) ?? 0) / 512) | 0,
+      record.kernel,
+    );
+    const launch: SeenLaunch = {
+      type: 'launch',
+      kernel: record.kernel,
+      names: record.names,
+      shape,
+      seconds: undefined,
+      rough: record.faults > 0 || this.mapped,
+    };
+    this.mapped = false;
+    if (launch.rough) this.lastRough = this.count;
+    this.untimed.set(record.serial, launch);
+    this.push(launch);
+  }
+
+  private addTime(serial: number, seconds: number): void {
+    const launch = this.untimed.get(serial);
+    if (!launch) return;
+    this.untimed.delete(serial);
+    if (this.secondsByShape.size >= MAX_SHAPES) this.secondsByShape.clear();
+    const before = this.secondsByShape.get(launch.shape) ?? Infinity;
+    // Whatever holds the host up between a launch's two events, such as loading its module, looks like a long kernel.
+    launch.seconds = seconds > before + 0.001 ? before : seconds;
+    this.secondsByShape.set(launch.shape, seconds);
+  }
+
+  private push(event: SeenEvent): void {
+    this.count++;
+    if (this.events.push(event) < MAX_EVENTS + this.live.size) return;
+    const forgotten = this.events.splice(0, this.events.length - (3 * MAX_EVENTS) / 4);
+    const freed = new Set(forgotten.flatMap((old) => (old.type === 'free' ? [old.id] : [])));
+    this.events = [...forgotten.filter((old) => old.type === 'alloc' && !freed.has(old.id)), ...this.events];
+    this.untimed = new Map([...this.untimed].slice(-MAX_EVENTS / 8));
+  }
+}

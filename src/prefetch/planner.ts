@@ -1,0 +1,61 @@
+import { chooseEvictions } from '../pager/evictions.js';
+import { assignFrames, type Placement } from '../pager/frames.js';
+import { allowForCopies } from '../pager/residency.js';
+import type { Resources } from '../pager/resources.js';
+import { liveBytes, type Step } from '../pager/step.js';
+import { chooseTiers, type Tiers } from '../pager/tiers.js';
+import { findTrips } from '../pager/trips.js';
+import { sum } from '../sum.js';
+import { type Schedule, scheduleMoves } from './schedule.js';
+
+export interface Layout extends Schedule {
+  /** For each block of the step. */
+  placements: Placement[];
+  frames: number;
+  tiers: Tiers;
+}
+
+const MAX_PACKINGS = 10;
+/** Links never quite reach their rate, and a plan that counts on less leaves slack for that. */
+const RATE_MARGIN = 0.8;
+/** Pieces on their way may fill the card this far. Any further, and the frames pack so badly that more must leave. */
+const LINGER_SHARE = 0.94;
+
+/** The rate of all links together, given how the overflow will be shared among them. */
+function totalRate({ hostRate, donors }: Resources, overflowBytes: number): number {
+  const lending = donors.filter(({ leaseBytes }) => leaseBytes > 0);
+  const toHost = 1 - sum(lending, ({ leaseBytes }) => leaseBytes) / Math.max(overflowBytes, 1);
+  const peerRate = Math.max(hostRate, ...lending.map(({ rate }) => rate));
+  return toHost > 0 ? Math.min(peerRate, (hostRate + sum(lending, (donor) => donor.hostRate)) / toHost) : peerRate;
+}
+
+/** Frames never fill to the last byte, so this evicts for ever less room until the pieces pack. */
+function pack(step: Step, resources: Resources): { placements: Placement[]; frames: number } | undefined {
+  const { frames, frameBytes, hostLimitBytes, donors } = resources;
+  const peakBytes = liveBytes(step).reduce((most, bytes) => Math.max(most, bytes), 0);
+  const leastRoom = peakBytes + 2 * frameBytes - hostLimitBytes - sum(donors, ({ leaseBytes }) => leaseBytes);
+  let room = frames * frameBytes;
+  for (let attempt = 0; attempt < MAX_PACKINGS && room >= Math.min(peakBytes, leastRoom); attempt++) {
+    const evictions = chooseEvictions(step, room, frameBytes);
+    if (!evictions) break;
+    const absences = allowForCopies(
+      step,
+      evictions,
+      LINGER_SHARE * room,
+      RATE_MARGIN * totalRate(resources, peakBytes - room),
+    );
+    const packed = assignFrames(step, absences, frameBytes);
+    if (packed.frames <= frames) return packed;
+    room = Math.min(room, peakBytes) - (packed.frames - frames + attempt) * frameBytes;
+  }
+  return undefined;
+}
+
+/** Decides what goes where and when. Gives up if a single launch needs more than the card can hold. */
+export function planStep(step: Step, resources: Resources): Layout | undefined {
+  const packed = pack(step, resources);
+  if (!packed) return undefined;
+  const trips = findTrips(step, packed.placements, resources.frameBytes);
+  const tiers = chooseTiers(trips.trips, resources, step.seconds.length);
+  return { ...packed, tiers, ...scheduleMoves(step.seconds, trips, tiers, resources) };
+}
