@@ -9,6 +9,7 @@ import type { Hello, HookMessage } from '../protocol/messages.js';
 import { POLICIES, usesPlans } from '../protocol/policy.js';
 import { MAX_MESSAGE_BYTES, ProtocolError, readBodies } from '../protocol/wire.js';
 import type { Daemon } from './daemon.js';
+import { Planner } from './planner.js';
 import { statusOf, welcomeOf } from './report.js';
 
 const LEASE_VALID_MS = 10_000;
@@ -22,6 +23,8 @@ const descriptorOf = (socket: Socket): number => (socket as unknown as { _handle
 
 class HookConnection {
   readonly tenant: Tenant;
+  /** Made at the first records, which only a job that is short of memory sends. */
+  private planner?: Planner;
   private sentLeases = '';
   private renewedAt = 0;
 
@@ -47,17 +50,24 @@ class HookConnection {
       case 'hello':
         throw new ProtocolError('a second hello');
       case 'records':
-        return;
+        if (!usesPlans(this.tenant.policy)) return;
+        this.planner ??= new Planner(
+          (answer) => this.send(answer),
+          (reason) => this.daemon.log.error({ job: this.tenant.hello.job, reason }, 'planning failed for this job'),
+        );
+        // A copy, because a view would take the whole of the socket's buffer to the other thread.
+        return this.planner.submit({ records: new Uint8Array(message.bytes) });
       case 'stats':
         this.daemon.update(this.tenant, message);
-        return;
+        return this.planner?.submit({ resources: this.daemon.lender.resourcesOf(this.tenant) });
       case 'sync':
-        await Promise.resolve();
+        await this.planner?.drain();
         return this.send(encodeSynced());
     }
   }
 
   close(): void {
+    this.planner?.close();
     this.daemon.dismiss(this.tenant);
   }
 
