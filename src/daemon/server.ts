@@ -74,14 +74,17 @@ export async function runDaemon(options: ServerOptions): Promise<void> {
   const server = createServer();
   // The socket is taken first, so that a second daemon touches nothing of the first one's.
   await listen(server, socket);
+  const { ino } = lstatSync(socket);
+  // A cleaner of temporary files may remove the socket, and its name may then become another daemon's.
+  const hasSocket = (): boolean => lstatSync(socket, { throwIfNoEntry: false })?.ino === ino;
   const machineState = `${socket}.machine`;
   let daemon: Daemon | undefined = undefined;
-  const cleanUp = (): void => {
+  process.on('exit', () => {
+    if (!hasSocket()) return;
     server.close();
     // Jobs that outlive the daemon share their emulated machine with the next one.
     if (!daemon?.lender.tenants.size) rmSync(machineState, { recursive: true, force: true });
-  };
-  process.on('exit', cleanUp);
+  });
   for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit());
 
   if (machine) Object.assign(process.env, emulatorEnvironment(machine, machineState));
@@ -94,10 +97,9 @@ export async function runDaemon(options: ServerOptions): Promise<void> {
   setInterval(() => {
     started.tick();
     idleTicks = own && !started.hasJobs() ? idleTicks + 1 : 0;
-    if (idleTicks < IDLE_TICKS || tryLockFolder(dirname(socket)) === undefined) return;
-    // Once the folder is gone, its name may be the next daemon's, and nothing more may be removed.
-    process.off('exit', cleanUp);
-    cleanUp();
+    if (idleTicks < IDLE_TICKS) return;
+    if (!hasSocket()) process.exit();
+    if (tryLockFolder(dirname(socket)) === undefined) return;
     removeOwnFolder(socket);
     process.exit();
   }, TICK_MS);

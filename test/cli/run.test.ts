@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync } from 'node:fs';
+import { mkdirSync, readdirSync, rmSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
@@ -65,6 +65,16 @@ test('each machine has its own daemon, and a killed one is replaced', async () =
 
   mkdirSync(dirname(socket), { mode: 0o755 });
   expect(run([...RUN, 'true']).stderr).toMatch(/is not yours alone/);
+});
+
+test('a daemon whose folder was cleaned away still leaves with its last job', async () => {
+  const { start, run } = user();
+  const job = start([...RUN, 'sh', '-c', 'echo; read line']);
+  await job.line();
+  const { pid, socket } = JSON.parse(run([HUVM, 'status', '--json']).stdout);
+  rmSync(dirname(socket), { recursive: true });
+  await job.end();
+  await eventually(() => expect(startTimeOf(pid)).toBeUndefined());
 });
 
 test("a user's own daemon lends the GPUs that are visible or named; an operator's lends what it may", async () => {
