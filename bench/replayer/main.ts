@@ -14,7 +14,11 @@ const program = new Command('replayer')
   .addOption(
     new Option('--allocator <kind>', 'cuMemAllocAsync or cuMemAlloc').choices(['async', 'plain']).default('async'),
   )
-  .option('--warmup <passes>', 'passes over the repeat section before measuring', wholeNumber(0, 1e6), 4)
+  .option(
+    '--warmup <passes>',
+    'passes over the repeat section before measuring (default: 4 or more)',
+    wholeNumber(0, 1e6),
+  )
   .option('--repeats <passes>', 'passes to measure', wholeNumber(1, 1e6), 2)
   .option('--progress', 'print {"progress": SHARE} at each step')
   .parse();

@@ -7,7 +7,7 @@ export interface ReplayOptions {
   /** `async` is cuMemAllocAsync, and `plain` is cuMemAlloc. */
   allocator: 'async' | 'plain';
   /** Passes over the repeat section before the stopwatch starts, and after. */
-  warmup: number;
+  warmup?: number;
   repeats: number;
 }
 
@@ -25,6 +25,9 @@ export interface ReplayResult {
 const NON_BLOCKING = 1;
 const DISABLE_TIMING = 2;
 const RELEASE_THRESHOLD = 4;
+
+/** A pager needs two whole periods to find one and a third to settle, and it hears of a short period only in batches. */
+const warmupFor = (pass: readonly TraceEvent[]): number => Math.max(4, Math.min(200, Math.ceil(4000 / pass.length)));
 
 class Player {
   private readonly live = new Map<number, Allocation>();
@@ -97,7 +100,7 @@ export function replay(
   const steps = countSteps(measured);
   const repeats = trace.repeat.length > 0;
   const setup = repeats ? trace.setup : trace.setup.slice(0, -measured.length);
-  const [warmup, passes] = repeats ? [options.warmup, options.repeats] : [0, 1];
+  const [warmup, passes] = repeats ? [options.warmup ?? warmupFor(measured), options.repeats] : [0, 1];
   const total = setup.length + (warmup + passes) * measured.length;
   let played = 0;
   const time = (events: TraceEvent[]): number => {

@@ -26,7 +26,8 @@ test('what --record writes of a paging job, bench replays, with the stalls left 
   const [demand, full] = results;
   expect(clock).toBe('emulated');
   expect(demand).toMatchObject({ workload: 'job', policy: 'demand', oversubscription: 1.5, verified: true });
-  expect(full).toMatchObject({ policy: 'full', verified: true });
+  expect(full).toMatchObject({ policy: 'full', verified: true, faults: 0, mappingCalls: 0 });
+  expect(full.stepMs).toBeLessThan(demand.stepMs);
   expect(full.nativeMs / 24).toBeCloseTo(1, 1);
   expect(demand.faults).toBeGreaterThan(0);
   expect(full.stepMs).toBeGreaterThanOrEqual(full.boundMs);

@@ -8,15 +8,15 @@ import { replayPaged, scratchFile, smallTrace } from '../support/replays.js';
 
 const machine = loadMachine('h200');
 
-describe.concurrent.each(bundledTraces())('%s at 1.5x', (name) => {
-  test('has every page right with the host alone', async ({ expect }) => {
+describe.each(bundledTraces())('%s at 1.5x', (name) => {
+  test.concurrent('has every page right with the host alone', async ({ expect }) => {
     const { verified, bytes } = await replayPaged(name, { machine: 'h200', warmup: 2 });
     expect(verified).toBe(true);
     expect(bytes.fromHost).toBeGreaterThan(0);
     expect(bytes.fromPeer).toBe(0);
   });
 
-  test('has every page right with roomy donors, and fetches nothing from the host', async ({ expect }) => {
+  test.concurrent('has every page right with roomy donors, and fetches nothing from the host', async ({ expect }) => {
     const { verified, bytes } = await replayPaged(name, { donors: 3, warmup: 2 });
     expect(verified).toBe(true);
     expect(bytes.fromPeer).toBeGreaterThan(0);
