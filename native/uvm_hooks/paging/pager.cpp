@@ -88,7 +88,6 @@ void Pager::map(Block& block, Lock& lock) {
 }
 
 void Pager::move(Piece& piece, Place to) {
-  if (piece.block->pins > 0) return;
   const Place from = piece.backing.place;
   if (to == kCard) {
     const FrameId frame = plannedFrame(piece);
@@ -96,6 +95,8 @@ void Pager::move(Piece& piece, Place to) {
     touch(*piece.block);
     enter(piece, frame);
   } else if (isDirty(piece)) {
+    // A launch that is not enqueued yet may still write to a pinned block.
+    if (piece.block->pins > 0) return;
     if (const auto place = tiers_.findRoom(piece.bytes(), to)) writeBack(piece, *place);
   } else if (to == kHost ? from >= kFirstDonor : from == kHost && piece.frame == kNoFrame) {
     if (tiers_.hasRoom(to, piece.bytes())) tiers_.relay(piece.backing, to, piece.busy);
