@@ -89,7 +89,7 @@ class Packer {
     if (rest === 0) return 0;
     const stay = stays.of(0, rest);
     // A sliver of a head is not worth a copy and a mapping of its own.
-    const least = Math.min(rest, this.frameBytes / 16);
+    const least = Math.min(rest, this.frameBytes / 64);
     const useful = ({ begin, end }: Stretch): boolean => end - begin >= (end === this.frameBytes ? least : bytes);
     let best = { offset: 0, waste: Infinity };
     for (const { gaps, opened } of this.findGaps(stay, least, useful)) {

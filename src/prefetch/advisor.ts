@@ -74,7 +74,7 @@ export class Advisor {
 
   advise(resources: Resources): Advice {
     const { count, events } = this.history;
-    if (count - this.lookedAt < Math.max(MIN_EVENTS_BETWEEN_LOOKS, events.length / 16)) return {};
+    if (count - this.lookedAt < Math.max(MIN_EVENTS_BETWEEN_LOOKS, events.length / 32)) return {};
     const troubled = this.history.lastRough >= this.lookedAt;
     this.lookedAt = count;
     const outdated = this.attempt !== undefined && isOutdated(this.attempt, resources);

@@ -18,6 +18,7 @@ export interface Cycle extends Step {
 
 /** A block that outlives its step takes turns among several slots, so the plan covers that many periods. */
 const MAX_TURNS = 4;
+const NAMED_PERIODS = 6;
 
 /** One allocation of the period. Times count launches from the start of the period in which it is made. */
 interface Position {
@@ -91,8 +92,8 @@ function observe(events: readonly SeenEvent[], { bounds, exact }: Period) {
   };
   const persistent = new Map<number, Set<number>>();
   let anchorsBelow = 0;
-  // Stale addresses make what a launch names vary a little, so two periods are looked at where they line up.
-  for (const period of exact ? [model - 1, model] : [model]) {
+  // Stale addresses make what a launch names vary a little, so several periods count where they line up.
+  for (const period of exact ? [...periods.keys()].slice(-NAMED_PERIODS) : [model]) {
     periods[period].events
       .filter((event) => event.type === 'launch')
       .forEach(({ names }, time) => {

@@ -18,8 +18,10 @@ export interface Layout extends Schedule {
 const MAX_PACKINGS = 10;
 /** Links never quite reach their rate, and a plan that counts on less leaves slack for that. */
 const RATE_MARGIN = 0.8;
-/** Pieces on their way may fill the card this far. Any further, and the frames pack so badly that more must leave. */
-const LINGER_SHARE = 0.94;
+/** Pieces on their way may fill the card this far at first. Any further, and the frames never pack. */
+const FIRST_LINGER_SHARE = 0.96;
+/** An excess of frames up to this share is the packing's own waste. More comes from pieces that linger. */
+const PACKING_WASTE = 0.04;
 
 /** The rate of all links together, given how the overflow will be shared among them. */
 function totalRate({ hostRate, donors }: Resources, overflowBytes: number): number {
@@ -29,24 +31,26 @@ function totalRate({ hostRate, donors }: Resources, overflowBytes: number): numb
   return toHost > 0 ? Math.min(peerRate, (hostRate + sum(lending, (donor) => donor.hostRate)) / toHost) : peerRate;
 }
 
-/** Frames never fill to the last byte, so this evicts for ever less room until the pieces pack. */
+/** Frames never fill to the last byte, so this plans for less and less room until the pieces pack. */
 function pack(step: Step, resources: Resources): { placements: Placement[]; frames: number } | undefined {
   const { frames, frameBytes, hostLimitBytes, donors } = resources;
   const peakBytes = liveBytes(step).reduce((most, bytes) => Math.max(most, bytes), 0);
   const leastRoom = peakBytes + 2 * frameBytes - hostLimitBytes - sum(donors, ({ leaseBytes }) => leaseBytes);
-  let room = frames * frameBytes;
+  let [room, lingerShare] = [frames * frameBytes, FIRST_LINGER_SHARE];
   for (let attempt = 0; attempt < MAX_PACKINGS && room >= Math.min(peakBytes, leastRoom); attempt++) {
     const evictions = chooseEvictions(step, room, frameBytes);
     if (!evictions) break;
     const absences = allowForCopies(
       step,
       evictions,
-      LINGER_SHARE * room,
+      lingerShare * room,
       RATE_MARGIN * totalRate(resources, peakBytes - room),
     );
     const packed = assignFrames(step, absences, frameBytes);
     if (packed.frames <= frames) return packed;
-    room = Math.min(room, peakBytes) - (packed.frames - frames + attempt) * frameBytes;
+    const excess = packed.frames - frames;
+    if (attempt === 0 && excess > PACKING_WASTE * frames) lingerShare -= excess / frames;
+    else room = Math.min(room, peakBytes) - (excess + attempt) * frameBytes;
   }
   return undefined;
 }
