@@ -21,11 +21,15 @@ interface Attempt {
   exact: boolean;
   resources: Resources;
   layout?: Layout;
+  /** When it was made, and the length of its period, in events. */
   at: number;
+  events: number;
   /** How many attempts in a row were for this step. */
   tries: number;
 }
 
+/** For each move of a plan. Stale addresses cause a few faults in every step, each time others, and no plan can help. */
+const HARMLESS_FAULTS = 0.03;
 const MIN_EVENTS_BETWEEN_LOOKS = 256;
 /** Timing costs a few percent, so it ends once the step is planned, or after this many events with no step found. */
 const MAX_TIMED_EVENTS = 200_000;
@@ -91,13 +95,16 @@ export class Advisor {
   private reconsider(period: Period, resources: Resources, outdated: boolean): Plan | undefined {
     const { attempt, history } = this;
     const [from, to] = period.bounds.slice(-2);
-    const rough = history.events.slice(from, to).some((event) => event.type === 'launch' && event.rough);
+    const launches = history.events.slice(from, to).filter((event) => event.type === 'launch');
+    const harmless = HARMLESS_FAULTS * sum(attempt?.layout?.moves ?? [], (moves) => moves.length);
+    const rough = launches.some(({ mapped }) => mapped) || sum(launches, ({ faults }) => faults) > harmless;
     const improves = attempt !== undefined && period.exact && !attempt.exact;
     if (!rough && !outdated && !improves) return undefined;
-    // The period after a plan takes over is always rough, so a plan is judged by a later one.
-    const since = attempt?.layout && history.adopted.id === attempt.id ? history.adopted.at : attempt?.at;
-    const periodsSince = (history.count - (since ?? -Infinity)) / (to - from);
-    if (!outdated && !improves && periodsSince < (since === attempt?.at ? 4 : 2.25)) return undefined;
+    // A plan takes over within a period, and the period after that is always rough. It is judged by a later one.
+    const since =
+      history.adopted.id === attempt?.id ? history.adopted.at : (attempt?.at ?? 0) + 2 * (attempt?.events ?? 0);
+    const periodsSince = attempt ? (history.count - since) / attempt.events : Infinity;
+    if (!outdated && !improves && periodsSince < 2.25) return undefined;
 
     const cycle = foldCycle(history, period);
     if (!cycle) return undefined;
@@ -108,7 +115,16 @@ export class Advisor {
 
     const layout = planStep(cycle, { ...resources, hostRate: history.hostRate() ?? resources.hostRate });
     const id = (attempt?.id ?? 0) + 1;
-    this.attempt = { id, signature, exact: period.exact, resources, layout, at: history.count, tries: tries + 1 };
+    this.attempt = {
+      id,
+      signature,
+      exact: period.exact,
+      resources,
+      layout,
+      at: history.count,
+      events: to - from,
+      tries: tries + 1,
+    };
     return layout && toPlan(id, cycle, layout);
   }
 }

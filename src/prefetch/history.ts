@@ -5,8 +5,9 @@ export interface SeenLaunch extends Pick<LaunchRecord, 'type' | 'kernel' | 'name
   /** Stands for the kernel and the sizes of what it names. */
   shape: number;
   seconds?: number;
-  /** Whether it faulted, or anything was mapped since the launch before. */
-  rough: boolean;
+  faults: number;
+  /** Whether anything was mapped since the launch before. */
+  mapped: boolean;
 }
 
 export type SeenEvent = AllocRecord | SeenLaunch | { type: 'free'; id: number };
@@ -21,7 +22,7 @@ const RATE_SAMPLES = 256;
 export class History {
   /** Starts with the allocations that were live when the oldest event came. */
   events: SeenEvent[] = [];
-  /** How many events there have been in all, and how many there had been at the latest rough launch and new plan. */
+  /** How many events there have been in all, and how many there had been at the latest fault or mapping, and new plan. */
   count = 0;
   lastRough = -1;
   adopted = { id: 0, at: 0 };
@@ -79,10 +80,11 @@ export class History {
       names: record.names,
       shape,
       seconds: undefined,
-      rough: record.faults > 0 || this.mapped,
+      faults: record.faults,
+      mapped: this.mapped,
     };
     this.mapped = false;
-    if (launch.rough) this.lastRough = this.count;
+    if (launch.faults > 0 || launch.mapped) this.lastRough = this.count;
     this.untimed.set(record.serial, launch);
     this.push(launch);
   }

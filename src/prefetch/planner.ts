@@ -33,7 +33,9 @@ function totalRate({ hostRate, donors }: Resources, overflowBytes: number): numb
 
 /** Frames never fill to the last byte, so this plans for less and less room until the pieces pack. */
 function pack(step: Step, resources: Resources): { placements: Placement[]; frames: number } | undefined {
-  const { frames, frameBytes, hostLimitBytes, donors } = resources;
+  const { frameBytes, hostLimitBytes, donors } = resources;
+  // Small allocations may yet need another frame, and would spoil the plan by taking one of its own.
+  const frames = resources.frames - Number(resources.frames > 64);
   const peakBytes = liveBytes(step).reduce((most, bytes) => Math.max(most, bytes), 0);
   const leastRoom = peakBytes + 2 * frameBytes - hostLimitBytes - sum(donors, ({ leaseBytes }) => leaseBytes);
   let [room, lingerShare] = [frames * frameBytes, FIRST_LINGER_SHARE];

@@ -141,7 +141,10 @@ void Pager::keepRoom() {
 }
 
 FrameId Pager::emptyFrame() {
-  FrameId frame = findAnyOnCard(0, card_.frameBytes);
+  // Plans leave the last frame for this.
+  const std::vector<FrameId> onCard = frames.forBlocks();
+  const bool lastIsFree = !onCard.empty() && frames.price(onCard.back(), 0, card_.frameBytes) == Frames::kFree;
+  FrameId frame = lastIsFree ? onCard.back() : findAnyOnCard(0, card_.frameBytes);
   if (frame == kNoFrame) frame = findOnHost(0, card_.frameBytes);
   clear(frame, 0, card_.frameBytes);
   return frame;

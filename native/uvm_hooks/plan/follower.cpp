@@ -9,12 +9,6 @@ namespace {
 constexpr std::size_t kMaxSkip = 32;
 
 template <std::size_t kSize>
-void push(std::array<std::uint64_t, kSize>& values, std::uint64_t value) {
-  std::shift_left(values.begin(), values.end(), 1);
-  values.back() = value;
-}
-
-template <std::size_t kSize>
 std::uint64_t hashOf(const std::array<std::uint64_t, kSize>& values, std::uint64_t hash) {
   for (const std::uint64_t value : values) hash = (hash ^ (hash >> 29) ^ value) * 0x9e3779b97f4a7c15;
   return hash | 1;
@@ -23,10 +17,17 @@ std::uint64_t hashOf(const std::array<std::uint64_t, kSize>& values, std::uint64
 }  // namespace
 
 Follower::Keys Follower::Trail::add(Plan::Sighting sighting) {
-  push(ops_, sighting.what * 2 + (sighting.isLaunch ? 1 : 0));
-  if (sighting.anchor != 0) push(anchors_, sighting.anchor);
-  const std::uint64_t loose = hashOf(anchors_, 1);
-  return {hashOf(ops_, loose), sighting.anchor != 0 ? loose : 0};
+  std::shift_left(ops_.begin(), ops_.end(), 1);
+  ops_.back() = sighting.what * 2 + (sighting.isLaunch ? 1 : 0);
+  // Some anchors, such as a library's workspace, are named all the time. Only a change of the set says anything.
+  auto* const known = std::ranges::find(anchors_, sighting.anchor);
+  const bool isNew = sighting.anchor != 0 && known == anchors_.end();
+  if (sighting.anchor != 0) {
+    std::shift_left(isNew ? anchors_.begin() : known, anchors_.end(), 1);
+    anchors_.back() = sighting.anchor;
+  }
+  const std::uint64_t shape = hashOf(ops_, 1);
+  return {shape, hashOf(anchors_, shape), isNew ? hashOf(anchors_, 1) : 0};
 }
 
 Follower::Follower(Plan plan) : plan_(std::move(plan)), keys_(plan_.ops.size()) {
@@ -49,6 +50,7 @@ std::optional<Follower::Progress> Follower::see(Plan::Sighting sighting) {
   const std::optional<std::size_t> guess = wasLost ? std::nullopt : expected(sighting);
   std::optional<std::size_t> at = guess && keys_[*guess].exact == keys.exact ? guess : nearest(exact_, keys.exact);
   if (!at && keys.loose != 0) at = guess && keys_[*guess].loose == keys.loose ? guess : nearest(loose_, keys.loose);
+  if (!at && guess && keys_[*guess].shape == keys.shape) at = guess;
   doubt_ = at ? 0 : std::min(doubt_, kMaxDoubt) + 1;
   if (!at) at = guess;
   if (!at) return std::nullopt;

@@ -34,9 +34,11 @@ class Follower {
   /// This many ops in a row that the plan does not confirm, and the job is doing something else.
   static constexpr int kMaxDoubt = 200;
 
-  /// `exact` stands for the last few sizes, kernels and anchors. `loose` stands for the anchors alone, which do not
-  /// change with sizes; it is 0 unless the latest op has one.
+  /// `shape` stands for the last few sizes and kernels, which recur in every layer of a model, and `exact` for those
+  /// and the last few anchors. `loose` stands for the anchors alone, which hold for any sizes. It is 0 unless one is
+  /// new.
   struct Keys {
+    std::uint64_t shape;
     std::uint64_t exact;
     std::uint64_t loose;
   };
@@ -46,7 +48,7 @@ class Follower {
 
    private:
     std::array<std::uint64_t, 8> ops_{};
-    std::array<std::uint64_t, 3> anchors_{};
+    std::array<std::uint64_t, 4> anchors_{};
   };
   /// Keys and their positions, sorted.
   using Index = std::vector<std::pair<std::uint64_t, std::size_t>>;

@@ -1,0 +1,67 @@
+import { expect, test } from 'vitest';
+import { Advisor } from '../../src/prefetch/advisor.js';
+import { FIRST_DONOR, HOST } from '../../src/protocol/records.js';
+import { GiB, MiB } from '../../src/sizes.js';
+import { FRAME_BYTES, Job } from '../support/steps.js';
+
+const LAYERS = 70;
+const alone = { frames: 120, frameBytes: FRAME_BYTES, hostLimitBytes: GiB, hostRate: 55e9, donors: [] };
+const leased = (leaseBytes) => ({ ...alone, donors: [{ leaseBytes, rate: 375e9, hostRate: 0 }] });
+const places = (plan) => new Set(plan.ops.flatMap((op) => op.moves ?? []).map(({ to }) => to));
+
+/** Returns a function that runs steps, as a hook that adopts each plan would, and gives the advice that came. */
+function watch({ keepsOutput = false } = {}) {
+  const [job, advisor] = [new Job(), new Advisor()];
+  const weights = job.weights(LAYERS);
+  let held = [];
+  return (steps, resources, { faults = 0, bytes = () => 8 * MiB } = {}) =>
+    Array.from({ length: steps }, (_, step) => {
+      job.faults = faults;
+      const output = job.train(weights, bytes(step));
+      job.free(...(keepsOutput ? held : [output]));
+      held = [output];
+      advisor.observe(job.take());
+      const advice = advisor.advise(resources);
+      if (advice.plan) advisor.observe([{ type: 'plan', id: advice.plan.id }]);
+      return advice;
+    });
+}
+const plansOf = (advice) => advice.flatMap(({ plan }) => plan ?? []);
+
+test('a job that faults gets one plan, timing ends with it, and a smooth job is left alone', () => {
+  const run = watch();
+  const first = run(3, alone, { faults: 1 });
+  expect(plansOf(first)).toHaveLength(1);
+  expect(first.find(({ plan }) => plan).timing).toBe(false);
+  expect(plansOf(run(30, alone))).toEqual([]);
+});
+
+test('a job that never faults gets no plan', () => {
+  expect(plansOf(watch()(10, alone))).toEqual([]);
+});
+
+test('a plan that does not help is tried again ever more rarely', () => {
+  expect(plansOf(watch()(80, alone, { faults: 1 }))).toHaveLength(4);
+});
+
+test('leases matter only when the plan no longer fits them, or could use more', () => {
+  const run = watch();
+  const [roomy] = plansOf(run(3, leased(10 * GiB), { faults: 1 }));
+  expect(places(roomy)).not.toContain(HOST);
+  expect(plansOf(run(3, leased(2 * GiB)))).toEqual([]);
+  const [revoked] = plansOf(run(1, leased(0)));
+  expect(places(revoked)).not.toContain(FIRST_DONOR);
+  const [granted] = plansOf(run(1, leased(2 * GiB)));
+  expect(places(granted)).not.toContain(HOST);
+});
+
+test('an output that outlives its step takes turns between two slots', () => {
+  const [plan] = plansOf(watch({ keepsOutput: true })(4, alone, { faults: 1 }));
+  const outputs = plan.ops.filter((op) => op.type === 'alloc' && op.bytes === 4 * MiB);
+  expect(new Set(outputs.map(({ slot }) => slot)).size).toBe(2);
+});
+
+test('where sizes change, the slots hold the largest', () => {
+  const [plan] = plansOf(watch()(3, alone, { faults: 1, bytes: (step) => [9, 7, 8][step] * MiB }));
+  expect(plan.slots.filter(({ bytes }) => bytes === 9 * MiB)).toHaveLength(LAYERS);
+});
