@@ -18,6 +18,8 @@ export interface Result extends Counts {
   nativeMs: number;
   /** The least that any pager could reach over the card's own link to the host. Peers can beat it. */
   boundMs: number;
+  /** A second such limit, often the higher, from the copies in the two directions that cannot overlap. */
+  roundTripMs: number;
 }
 
 /** A run that gave no figures. */

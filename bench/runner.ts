@@ -2,7 +2,7 @@
 import { UserError } from '../src/errors.js';
 import type { Policy } from '../src/protocol/policy.js';
 import { formatSize } from '../src/sizes.js';
-import { boundMs } from '../src/trace/bound.js';
+import { boundMs, roundTripMs } from '../src/trace/bound.js';
 import { peakBytes } from '../src/trace/trace.js';
 import type { Card } from './card.js';
 import { mean } from './measure.js';
@@ -37,6 +37,7 @@ export function resultOf(
     repeatsMs,
     nativeMs,
     boundMs: boundMs(trace, budgetBytes, hostRate),
+    roundTripMs: roundTripMs(trace, budgetBytes, hostRate),
     faults,
     mappingCalls,
     bytes,

@@ -122,15 +122,18 @@ export const CHECKS: Record<string, Check> = {
     beside(lab, 'resnet101:1.5:loopback', (run, native) => [sameLosses(run, native), ...steady(run, native, 1.1)]),
   ],
   gpt2: (lab) => [
-    // Both distances are samples of the same noise, so one may be a few times the other.
+    // The default kernels add in no fixed order, and which of two samples of that noise is larger is chance.
     using(lab, ['gpt2:1.5', 'gpt2:native', 'gpt2:native:again'], (run, native, again) => [
       note('largest loss difference, native to native', lossDistance(native, again)),
-      atMost(
-        'the same, huvm to the nearer native (limit 3x)',
-        Math.min(lossDistance(run, native), lossDistance(run, again)),
-        3 * lossDistance(native, again),
-      ),
+      note('the same, huvm to native', lossDistance(run, native)),
     ]),
+    using(
+      lab,
+      ['gpt2:1.5', 'gpt2:native', 'gpt2:native:again'].map((name) => `${name}:--deterministic:--steps=10`),
+      (run, native, again) => [
+        atMost('with deterministic kernels, huvm to native', lossDistance(run, native), lossDistance(native, again)),
+      ],
+    ),
   ],
   bound: (lab) => [
     ...MODELS.map((job) => using(lab, [`${job}:1.5`], (run) => [atMost(`${job}: step / bound`, overBound(run), 1.5)])),

@@ -1,5 +1,6 @@
 """Trains a language model on random tokens, with AdamW."""
 
+import os
 import random
 
 import torch
@@ -43,6 +44,10 @@ def main() -> None:
     parser.add_argument("--random-lengths", action="store_true", help="draw each length, from 5/8 of the longest up")
     options = parser.parse_args()
 
+    if options.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+        torch.utils.deterministic.fill_uninitialized_memory = False
     make, batch, lengths = MODELS[options.model]
     model = build(options, make).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)

@@ -15,7 +15,7 @@ def option_parser(description: str | None, *, batch: int, steps: int = 20) -> ar
     parser.add_argument("--steps", type=int, default=steps)
     parser.add_argument("--batch", type=int, default=batch)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--deterministic", action="store_true", help="use only deterministic cuDNN convolutions")
+    parser.add_argument("--deterministic", action="store_true", help="use kernels that give the same bits in every run")
     parser.add_argument("--save-on-cpu", action="store_true", help="keep activations in host memory")
     parser.add_argument("--checkpoint", type=Path, help="save the model and the optimizer to this file")
     parser.add_argument("--checkpoint-every", type=int, default=10, metavar="STEPS")

@@ -1,11 +1,12 @@
-// The least mean step time that any pager could reach over one link. docs/traces.md explains the two limits.
+// The least mean step time that any pager could reach over one link. docs/traces.md explains each limit.
 import { sum } from '../sum.js';
 import { countLaunches, countSteps, measuredPart, type Trace, type TraceEvent } from './trace.js';
 
 interface Allocation {
   bytes: number;
-  /** The index of the first launch that it is live for. */
+  /** It is live for the launches with indexes in [from, to). */
   from: number;
+  to: number;
 }
 
 interface Launch {
@@ -26,10 +27,12 @@ function listLaunches(events: readonly TraceEvent[]): Launch[] {
       const named = event.names.flatMap((id) => live.get(id) ?? []);
       launches.push({ seconds: event.microseconds / 1e6, liveBytes, named, step });
     } else if (event.type === 'alloc') {
-      live.set(event.id, { bytes: event.bytes, from: launches.length });
+      live.set(event.id, { bytes: event.bytes, from: launches.length, to: Infinity });
       liveBytes += event.bytes;
     } else {
-      liveBytes -= live.get(event.id)?.bytes ?? 0;
+      const freed = live.get(event.id);
+      liveBytes -= freed?.bytes ?? 0;
+      if (freed) freed.to = launches.length;
     }
   }
   return launches;
@@ -50,8 +53,8 @@ function fluidSeconds(launches: Launch[], from: number, until: number, budgetByt
   return seconds;
 }
 
-/** Of what is live at a step's peak and named before the next peak, all but the budget must be fetched. */
-function fetchedBytes(launches: Launch[], from: number, until: number, budgetBytes: number): number {
+/** Each step's peak, and the next step's. */
+function betweenPeaks(launches: Launch[], from: number, until: number): [number, number][] {
   const peaks = new Map<number, number>();
   for (let index = from; index < until; index++) {
     const { step, liveBytes } = launches[index];
@@ -59,23 +62,48 @@ function fetchedBytes(launches: Launch[], from: number, until: number, budgetByt
     if (peak === undefined || liveBytes > launches[peak].liveBytes) peaks.set(step, index);
   }
   const starts = [...peaks.values()];
-  const ends = [...starts.slice(1), starts[0] + until - from];
-  return sum([...starts.entries()], ([index, peak]) => {
-    const named = new Set(launches.slice(peak, ends[index]).flatMap((launch) => launch.named));
-    return Math.max(0, sum([...named], ({ from, bytes }) => (from <= peak ? bytes : 0)) - budgetBytes);
+  return starts.map((peak, index) => [peak, starts[index + 1] ?? starts[0] + until - from]);
+}
+
+/** For each of the launches: of what is live at `peak` and has been named so far, the bytes beyond the budget. */
+function overflowNamed(launches: Launch[], peak: number, budgetBytes: number): number[] {
+  const seen = new Set<Allocation>();
+  let bytes = 0;
+  return launches.map(({ named }) => {
+    for (const allocation of named) {
+      if (!seen.has(allocation) && allocation.from <= peak && peak < allocation.to) bytes += allocation.bytes;
+      seen.add(allocation);
+    }
+    return Math.max(0, bytes - budgetBytes);
   });
 }
 
-/** `rate` is the link's bytes a second in each direction. With room for everything, this is the native time. */
-export function boundMs(trace: Trace, budgetBytes: number, rate: number): number {
+function steadyPass(trace: Trace) {
   const measured = measuredPart(trace);
   // The pass that counts has one before it and one after it, as in a steady state.
   const launches = listLaunches([...trace.setup, ...trace.repeat, ...trace.repeat, ...trace.repeat]);
   const until = launches.length - countLaunches(trace.repeat);
-  const from = until - countLaunches(measured);
-  const seconds = Math.max(
-    fluidSeconds(launches, from, until, budgetBytes, rate),
-    fetchedBytes(launches, from, until, budgetBytes) / rate,
+  return { launches, from: until - countLaunches(measured), until, steps: countSteps(measured) };
+}
+
+/** `rate` is the link's bytes a second in each direction. With room for everything, this is the native time. */
+export function boundMs(trace: Trace, budgetBytes: number, rate: number): number {
+  const { launches, from, until, steps } = steadyPass(trace);
+  const fetchedBytes = sum(
+    betweenPeaks(launches, from, until),
+    ([peak, next]) => overflowNamed(launches.slice(peak, next), peak, budgetBytes).at(-1) ?? 0,
   );
-  return (1000 * seconds) / countSteps(measured);
+  return (1000 * Math.max(fluidSeconds(launches, from, until, budgetBytes, rate), fetchedBytes / rate)) / steps;
+}
+
+/** The time for the fetches that must come before some launch, and then the writes that can only come after it. */
+export function roundTripMs(trace: Trace, budgetBytes: number, rate: number): number {
+  const { launches, from, until, steps } = steadyPass(trace);
+  const bytes = sum(betweenPeaks(launches, from, until), ([peak, next]) => {
+    const between = launches.slice(peak, next + 1);
+    const fetched = overflowNamed(between, peak, budgetBytes);
+    const written = overflowNamed(between.toReversed(), next, budgetBytes).reverse();
+    return fetched.reduce((most, before, index) => Math.max(most, before + written[index]), 0);
+  });
+  return (1000 * bytes) / rate / steps;
 }

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { findTrace } from '../../bench/traces.js';
 import { GiB } from '../../src/sizes.js';
-import { boundMs } from '../../src/trace/bound.js';
+import { boundMs, roundTripMs } from '../../src/trace/bound.js';
 import { parseTrace, readTrace } from '../../src/trace/read.js';
 import { peakBytes } from '../../src/trace/trace.js';
 
@@ -26,4 +26,13 @@ test('what is named in every step but does not fit must be fetched', () => {
   const trace = parseTrace('alloc 0 1 1000\nalloc 0 2 1000\nmark repeat\nlaunch 0 1 a 1\nlaunch 0 2 b 1', 't');
   expect(boundMs(trace, 1000, 1e6)).toBeCloseTo(1);
   expect(boundMs(trace, 2000, 1e6)).toBeCloseTo(0.002, 5);
+});
+
+test('state that is all named before any of it is done with must come back before it can leave again', () => {
+  const step = ['alloc 0 3 2000', 'launch 0 3 peak 1', 'free 0 3', 'launch 0 1 a 1', 'launch 0 2 a 1'];
+  const trace = (...more) =>
+    parseTrace(['alloc 0 1 1000', 'alloc 0 2 1000', 'mark repeat', ...step, ...more].join('\n'), 't');
+  // With one pass over the state, the first half can leave while the second arrives.
+  expect(roundTripMs(trace(), 2000, 1e6)).toBeCloseTo(3);
+  expect(roundTripMs(trace('launch 0 1 b 1', 'launch 0 2 b 1'), 2000, 1e6)).toBeCloseTo(4);
 });
