@@ -122,9 +122,17 @@ const Arena::Allocation* Arena::find(CUdeviceptr address) const {
   const auto after = allocations_.upper_bound(address);
   if (after == allocations_.begin()) return nullptr;
   const Allocation& allocation = std::prev(after)->second;
-  // A pointer just past a block can only mean that block, since no other is near.
-  return address - allocation.extent.address < allocation.extent.bytes + (allocation.block ? 1 : 0) ? &allocation
-                                                                                                    : nullptr;
+  return address - allocation.extent.address < allocation.extent.bytes ? &allocation : nullptr;
+}
+
+/// A kernel may be given a block's end, or its start less some padding. Nothing else lies within a page of a block.
+const Arena::Allocation* Arena::findNamed(CUdeviceptr address) const {
+  if (const Allocation* allocation = find(address)) return allocation;
+  for (const CUdeviceptr near : {address + kPageBytes / 2, address - kPageBytes / 2}) {
+    const Allocation* allocation = find(near);
+    if (allocation != nullptr && allocation->block) return allocation;
+  }
+  return nullptr;
 }
 
 void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
@@ -170,7 +178,7 @@ void Arena::pin(const Launch& launch, Ticket& ticket) {
     for (const auto& [address, allocation] : allocations_) name(allocation);
   } else {
     for (const CUdeviceptr address : launch.addresses) {
-      const Allocation* allocation = find(address);
+      const Allocation* allocation = findNamed(address);
       if (allocation != nullptr && std::ranges::find(names_, allocation->id) == names_.end()) name(*allocation);
     }
   }

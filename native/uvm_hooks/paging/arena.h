@@ -80,6 +80,7 @@ class Arena {
   CUdeviceptr allocateSmall(std::size_t bytes);
   std::shared_ptr<Block> allocateBlock(std::size_t bytes, Range* planned);
   void adoptPlanIfDue(Lock& lock);
+  [[nodiscard]] const Allocation* findNamed(CUdeviceptr address) const;
   void pin(const Launch& launch, Ticket& ticket);
   void shareWith(CUdevice device);
   void keepPaging(Stream* stream);

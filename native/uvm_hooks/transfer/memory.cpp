@@ -26,7 +26,8 @@ Extents& spareAddresses() {
   if (reservedBase == 0) {
     CUdeviceptr base = 0;
     check(driver().memAddressReserve(&base, kAddressBytes, kPageBytes, kAddressHint, 0));
-    spare.give({base, kAddressBytes});
+    // An address just before the first block must lie within the space too.
+    spare.give({base + kPageBytes, kAddressBytes - kPageBytes});
     reservedBase = base;
   }
   return spare;

@@ -39,6 +39,7 @@ void Stopwatch::harvest() {
   const BesideCapture scope;
   for (; !spans_.empty() && driver().eventQuery(spans_.front().end) == CUDA_SUCCESS; spans_.pop_front()) {
     Span& span = spans_.front();
+    const InContext timed(span.context);
     Clock& clock = clocks_[span.context];
     const double startNs = clock.baseNs + nanosBetween(clock.base, span.start);
     const double durationNs = nanosBetween(span.start, span.end);
