@@ -27,7 +27,7 @@ CUresult substitute(CUresult result, void** function) {
 
 CUresult destroyContext(Call call, CUcontext context) {
   forgetKernelHandles();
-  return Process::get().endContext(call, [&](const Card& card) { return card.context == context; });
+  return Process::get().endContext(call, context, [] { return true; });
 }
 
 CUresult endPrimaryContext(Call call, CUdevice device, bool resets) {
@@ -36,13 +36,13 @@ CUresult endPrimaryContext(Call call, CUdevice device, bool resets) {
     int active = 0;
     return driver().primaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active != 0;
   };
+  if (resets && Process::get().active) Process::get().leaveDonor(device);
   CUcontext primary = nullptr;
   if (Process::get().active && isActive() && driver().primaryCtxRetain(&primary, device) == CUDA_SUCCESS) {
     driver().primaryCtxRelease(device);
   }
   forgetKernelHandles();
-  return Process::get().endContext(
-      call, [&](const Card& card) { return card.context == primary && (resets || !isActive()); });
+  return Process::get().endContext(call, primary, [&] { return resets || !isActive(); });
 }
 
 }  // namespace
@@ -62,6 +62,7 @@ CUresult endPrimaryContext(Call call, CUdevice device, bool resets) {
     const auto real = reinterpret_cast<decltype(&symbol)>(known.load());                 \
     if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;                              \
     const auto bound = [&] { return real arguments; };                                   \
+    if (Process::get().forked) return bound();                                           \
     [[maybe_unused]] const Call call(bound);                                             \
     return guarded([&] { return __VA_ARGS__; });                                         \
   }

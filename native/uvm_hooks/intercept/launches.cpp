@@ -57,12 +57,12 @@ CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
   std::vector<std::pair<std::shared_ptr<Link>, Arena::Ticket>> tickets;
   Lock lock(pagingMutex());
   launch.stream = &process.stream(stream);
+  // `begin` may release the lock, and other contexts may come and go meanwhile.
+  for (const auto& link : process.links()) tickets.emplace_back(link, Arena::Ticket{});
   CUresult result = guarded([&] {
     bool followsTenant = false;
-    // By index, since `begin` may release the lock.
-    for (std::size_t index = 0; index < process.links().size(); ++index) {
-      auto& [link, ticket] = tickets.emplace_back(process.links()[index], Arena::Ticket{});
-      link->arena.begin(launch, ticket, lock);
+    for (auto& [link, ticket] : tickets) {
+      if (!link->ended) link->arena.begin(launch, ticket, lock);
       followsTenant = followsTenant || ticket.followsTenant;
     }
     lock.unlock();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "base/config.h"
 #include "base/log.h"
@@ -13,6 +14,8 @@ namespace huvm {
 namespace {
 
 bool isDefault(CUstream handle) { return reinterpret_cast<std::uintptr_t>(handle) <= CU_STREAM_PER_THREAD; }
+
+CUcontext contextOfLink(const std::shared_ptr<Link>& link) { return link->arena.card.context; }
 
 void summarize(const Arena& arena) {
   const Counters& moved = arena.journal.counters;
@@ -39,7 +42,7 @@ Process& Process::get() {
 std::shared_ptr<Link> Process::linkFor(CUcontext context) {
   const auto existing = [&] {
     const Lock lock(pagingMutex());
-    const auto found = std::ranges::find(links_, context, [](const auto& link) { return link->arena.card.context; });
+    const auto found = std::ranges::find(links_, context, contextOfLink);
     return found != links_.end() ? *found : nullptr;
   };
   if (auto link = existing()) return link;
@@ -57,14 +60,14 @@ std::shared_ptr<Link> Process::linkFor(CUcontext context) {
   // Registered after the CUDA runtime's own handler, so it runs while the driver still works.
   std::atexit([] { get().onExit(); });
   pthread_atfork(nullptr, nullptr, [] {
-    get().active = false;
+    get().forked = true;
     for (const auto& inherited : get().links_) inherited->disown();
   });
   return link;
 }
 
 void Process::onExit() {
-  if (!active) return;
+  if (forked) return;
   Lock lock(pagingMutex());
   const std::vector<std::shared_ptr<Link>> links = links_;
   for (const auto& link : links) summarize(link->arena);
@@ -73,19 +76,26 @@ void Process::onExit() {
   exiting = true;
 }
 
-CUresult Process::endContext(const std::function<CUresult()>& call, const std::function<bool(const Card&)>& hasEnded) {
-  if (!active) return call();
+void Process::leaveDonor(CUdevice device) {
+  const Lock lock(pagingMutex());
+  for (const auto& link : links_) link->arena.leaveDonor(device);
+}
+
+CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext context,
+                             const std::function<bool()>& hasEnded) {
+  if (!active || context == nullptr) return call();
   // Held across the call, so that no link's thread touches an event that is being destroyed.
   Lock lock(pagingMutex());
   const CUresult result = call();
-  const auto found = std::ranges::find_if(links_, [&](const auto& link) { return hasEnded(link->arena.card); });
-  if (result != CUDA_SUCCESS || found == links_.end()) return result;
+  if (result != CUDA_SUCCESS || !hasEnded()) return result;
+  Stream::forget(context);
+  std::erase_if(streams_, [](const auto& entry) { return entry.second->context() == nullptr; });
+  const auto found = std::ranges::find(links_, context, contextOfLink);
+  if (found == links_.end()) return result;
 
   std::shared_ptr<Link> link = *found;
   links_.erase(found);
   link->ended = true;
-  Stream::forget(link->arena.card.context);
-  std::erase_if(streams_, [](const auto& entry) { return entry.second->context() == nullptr; });
   if (exiting) {
     // The kernel frees it all sooner than the driver would.
     static auto& abandoned = *new std::vector<std::shared_ptr<Link>>;
@@ -102,6 +112,13 @@ CUresult Process::endContext(const std::function<CUresult()>& call, const std::f
 
 Stream& Process::stream(CUstream handle) {
   const bool perThread = reinterpret_cast<std::uintptr_t>(handle) == CU_STREAM_PER_THREAD;
+  // A new thread may have the id of one that has ended, whose stream is another and may still be running.
+  static thread_local bool known = false;
+  if (perThread && !std::exchange(known, true)) {
+    std::erase_if(streams_, [](const auto& entry) {
+      return std::get<pthread_t>(entry.first) == pthread_self() && (entry.second->close(), true);
+    });
+  }
   const std::tuple key(handle, isDefault(handle) ? currentContext() : nullptr, perThread ? pthread_self() : 0);
   const auto found = streams_.find(key);
   if (found != streams_.end()) return *found->second;

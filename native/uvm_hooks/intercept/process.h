@@ -21,8 +21,10 @@ class Process {
 
   /// Made on first use. Called without the paging mutex.
   std::shared_ptr<Link> linkFor(CUcontext context);
-  /// Makes a driver call that may end a context, and if `hasEnded` then says so, lets go of all that lived in it.
-  CUresult endContext(const std::function<CUresult()>& call, const std::function<bool(const Card&)>& hasEnded);
+  /// Makes a driver call that may end `context`, and if `hasEnded` then says so, lets go of all that lived in it.
+  CUresult endContext(const std::function<CUresult()>& call, CUcontext context, const std::function<bool()>& hasEnded);
+  /// Before the job resets a device, which would end the hook's own use of it as well.
+  void leaveDonor(CUdevice device);
 
   // These need the paging mutex.
   [[nodiscard]] const std::vector<std::shared_ptr<Link>>& links() const { return links_; }
@@ -32,8 +34,10 @@ class Process {
   /// Whether a stream is being captured into a graph, so that what is sent to it does not run now.
   [[nodiscard]] bool isCapturing(CUstream handle) const;
 
-  /// Whether launches need a look at all. Not before the first allocation, nor in a forked child.
+  /// Whether launches need a look at all. Not before the first allocation.
   std::atomic<bool> active = false;
+  /// CUDA is of no use in a forked child, and the hook's locks may belong to threads that it does not have.
+  bool forked = false;
   std::atomic<bool> exiting = false;
   std::atomic<bool> hasCaptured = false;
 

@@ -233,6 +233,17 @@ void Arena::setLeases(const std::vector<std::size_t>& bytes) {
   }
 }
 
+void Arena::leaveDonor(CUdevice device) {
+  const auto isThere = [&](const Donor& donor) { return donor.device() == device && device != card.device; };
+  if (std::ranges::none_of(tiers.donors(), isThere)) return;
+  std::vector<std::size_t> leases;
+  for (const Donor& donor : tiers.donors()) leases.push_back(isThere(donor) ? 0 : donor.leaseBytes());
+  setLeases(leases);
+  for (Donor& donor : tiers.donors()) {
+    if (isThere(donor)) donor.leave();
+  }
+}
+
 void Arena::tidy() {
   stopwatch.harvest();
   tiers.tidy();

@@ -57,6 +57,8 @@ class Arena {
   void finish(const Launch& launch, Ticket& ticket);
 
   void setLeases(const std::vector<std::size_t>& bytes);
+  /// Takes all data and streams off a donor, until the next lease.
+  void leaveDonor(CUdevice device);
   /// Housekeeping, for the link to call now and then.
   void tidy();
   /// A reset and the live allocations, as records.

@@ -38,14 +38,19 @@ bool Donor::makeRoom(std::size_t bytes) {
       say("dropping donor %s: a call failed there with CUDA error %d", offer_.uuid.c_str(), error.code);
       failed_ = true;
     }
-    if (store.heldBytes() == 0) close();
+    closeIfUnused();
     return false;
   }
 }
 
 void Donor::tidy() {
   store.shrinkTo(leaseBytes());
-  if (leaseBytes() == 0 && store.heldBytes() == 0) close();
+  if (leaseBytes() == 0) closeIfUnused();
+}
+
+void Donor::leave() {
+  close();
+  tidy();
 }
 
 void Donor::open() {
@@ -83,11 +88,14 @@ bool Donor::survivesRoundTrip() {
   return sent == received;
 }
 
+void Donor::closeIfUnused() {
+  if (store.heldBytes() == 0 && !nvlink.isAwaited() && !pcie.isAwaited()) close();
+}
+
 void Donor::close() {
   if (context_ == nullptr) return;
-  // The job's context may have ended first, and taken its streams along.
-  if (nvlink.out != nullptr && nvlink.out->context() != nullptr) nvlink.destroy();
-  if (pcie.out != nullptr && pcie.out->context() != nullptr) pcie.destroy();
+  nvlink.destroy();
+  pcie.destroy();
   if (offer_.loopbackBytes == 0) {
     stopwatch_.forget(context_);
     driver().primaryCtxRelease(offer_.device);

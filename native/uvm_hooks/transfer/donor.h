@@ -14,6 +14,7 @@ struct Lanes {
   Stream* in = nullptr;
 
   static Lanes open(CUcontext context) { return {&Stream::openLane(context), &Stream::openLane(context)}; }
+  [[nodiscard]] bool isAwaited() const { return out != nullptr && (out->isAwaited() || in->isAwaited()); }
   void destroy();
 };
 
@@ -29,6 +30,8 @@ class Donor {
   bool makeRoom(std::size_t bytes);
   /// Lets go of what is empty and over the lease, and of the context once nothing is left.
   void tidy();
+  /// The same at once, for a donor that has no lease and has been evacuated. It waits for the copies.
+  void leave();
 
   [[nodiscard]] CUdevice device() const { return offer_.device; }
   [[nodiscard]] bool failed() const { return failed_; }
@@ -44,6 +47,7 @@ class Donor {
  private:
   void open();
   bool survivesRoundTrip();
+  void closeIfUnused();
   void close();
 
   const Card& card_;

@@ -19,6 +19,12 @@ double nanosBetween(CUevent from, CUevent to) {
 
 }  // namespace
 
+Stopwatch::~Stopwatch() {
+  for (const auto& [context, clock] : clocks_) {
+    if (clock.idle != nullptr) clock.idle->destroyLane();
+  }
+}
+
 CUevent Stopwatch::start(const Stream& stream) {
   return on && spans_.size() < kMaxSpans ? record(clockOf(stream.context()), stream) : nullptr;
 }

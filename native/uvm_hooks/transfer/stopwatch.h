@@ -14,6 +14,8 @@ namespace huvm {
 class Stopwatch {
  public:
   Stopwatch(CUcontext context, Journal& journal) : context_(context), journal_(journal) {}
+  /// Only once the context has ended, and its events with it.
+  ~Stopwatch();
 
   /// Null while the stopwatch is off. Comes after the stream's waits, so that stalls are left out.
   CUevent start(const Stream& stream);

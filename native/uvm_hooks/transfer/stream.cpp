@@ -81,10 +81,20 @@ void Stream::close() {
   open_ = false;
 }
 
+bool Stream::isAwaited() const {
+  const auto isShared = [](const Event& event) { return event.use_count() > 1; };
+  return std::ranges::any_of(marks_, isShared, &Mark::event) || std::ranges::any_of(spareEvents_, isShared);
+}
+
 void Stream::destroyLane() {
-  for (const Mark& mark : marks_) driver().eventDestroy(*mark.event);
-  for (const Event& event : spareEvents_) driver().eventDestroy(*event);
-  driver().streamDestroy(handle_);
+  if (context_ != nullptr) {
+    const BesideCapture scope;
+    driver().streamSynchronize(handle_);
+    for (const Mark& mark : marks_) driver().eventDestroy(*mark.event);
+    for (const Event& event : spareEvents_) driver().eventDestroy(*event);
+    driver().streamDestroy(handle_);
+  }
+  lane_ = false;
   clear();
 }
 
@@ -99,7 +109,8 @@ void Stream::clear() {
   spareEvents_.clear();
   passed_ = marked_ = enqueued_;
   context_ = nullptr;
-  open_ = false;
+  // A lane's owner still points to it.
+  open_ = lane_;
 }
 
 void Stream::markAll() {
@@ -108,7 +119,7 @@ void Stream::markAll() {
 
 Fence Stream::advance() {
   ++enqueued_;
-  if (lane_ || reinterpret_cast<std::uintptr_t>(handle_) == CU_STREAM_PER_THREAD) mark();
+  if (reinterpret_cast<std::uintptr_t>(handle_) == CU_STREAM_PER_THREAD) mark();
   return tail();
 }
 

@@ -47,7 +47,9 @@ class Stream {
   static Stream& openLane(CUcontext context);
   /// The handle is going away, but its work may go on.
   void close();
-  /// For a lane whose work is done.
+  /// Whether a thread is in `Fences::await` with one of its events.
+  [[nodiscard]] bool isAwaited() const;
+  /// For a lane that nobody awaits. It waits for the lane's copies, of which there are none unless a context ends.
   void destroyLane();
   /// The context is gone, and its events with it.
   static void forget(CUcontext context);

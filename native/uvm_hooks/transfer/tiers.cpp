@@ -85,7 +85,6 @@ Backing Tiers::copyToNew(Stream& lane, End from, Place to, Fences& busy) {
     lane.wait(spare.hazards());
     copy(lane, from, {to, backing.extents}, busy);
   } catch (const DriverError&) {
-    busy.add(lane.advance());
     drop(backing, busy);
     throw;
   }
@@ -96,6 +95,8 @@ void Tiers::copy(Stream& lane, End from, End to, Fences& busy) {
   const InContext scope(lane.context());
   lane.wait(busy);
   const CUevent start = stopwatch_.start(lane);
+  // First, so that the fence also covers a copy that fails half way.
+  busy.add(lane.advance());
   auto source = from.extents.begin();
   std::size_t read = 0;
   for (const Extent target : to.extents) {
@@ -109,7 +110,7 @@ void Tiers::copy(Stream& lane, End from, End to, Fences& busy) {
   }
   const std::size_t bytes = totalBytes(to.extents);
   stopwatch_.stopCopy(start, lane, from.place, to.place, bytes);
-  busy.add(lane.advance());
+  lane.mark();
   journal_.copied(from.place, to.place, bytes);
 }
 

@@ -22,6 +22,7 @@ struct Backing {
 class Tiers {
  public:
   Tiers(const Card& card, Journal& journal, Stopwatch& stopwatch);
+  ~Tiers() { pcie_.destroy(); }
 
   /// A place with room: `wanted` if it has any, else a donor, else the host.
   std::optional<Place> findRoom(std::size_t bytes, std::optional<Place> wanted = {});
