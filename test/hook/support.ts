@@ -1,0 +1,78 @@
+// Runs programs under the real hook, on small emulated machines.
+import { execFileSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { afterAll, beforeAll, onTestFinished } from 'vitest';
+import { emulatorFolder, hookLibrary, packageRoot } from '../../src/paths.js';
+import { decodeHookMessage, encodeLeases, encodeSynced, type Hello, type Stats } from '../../src/protocol/messages.js';
+import { decodeRecords, type HookRecord } from '../../src/protocol/records.js';
+import { readBodies } from '../../src/protocol/wire.js';
+import { scratchFile } from '../support/replays.js';
+
+export const MACHINE = { gpus: [{ count: 3, memory: '256m' }], nvlink: { switchRate: '375GB' } };
+export const COMPILER = [process.env.CXX ?? 'c++', ['-std=c++20', `-I${join(packageRoot, 'native')}`]] as const;
+
+/** A job with a budget of 32 MiB, and no daemon unless `more` names one. */
+export const hooked = (more: Record<string, string> = {}) => ({
+  LD_PRELOAD: hookLibrary,
+  HUVM_SOCKET: scratchFile('nobody.sock'),
+  HUVM_GPU_MEMORY: '32m',
+  HUVM_HOST_MEMORY: '256m',
+  ...more,
+});
+
+/** Builds a program of this folder before the file's tests. It ends once its input has, and gives what it printed. */
+export function compiled(name: string) {
+  const folder = mkdtempSync(join(tmpdir(), 'huvm-test-'));
+  const inputs = [join(import.meta.dirname, `${name}.cpp`), join(emulatorFolder, 'libcuda.so.1'), '-ldl', '-pthread'];
+  beforeAll(() => void execFileSync(COMPILER[0], [...COMPILER[1], ...inputs, '-o', join(folder, name)]));
+  afterAll(() => rmSync(folder, { recursive: true }));
+  return (args: (string | number)[], env: Record<string, string>) => {
+    const child = spawn(join(folder, name), args.map(String), { env });
+    onTestFinished(() => void child.kill('SIGKILL'));
+    const ended = Promise.all([once(child, 'close'), text(child.stdout), text(child.stderr)]);
+    return async () => {
+      child.stdin.end();
+      const [[status, signal], stdout, stderr] = await ended;
+      return { status: signal ?? status, stderr, ...(stdout && JSON.parse(stdout)) };
+    };
+  };
+}
+
+export interface Heard {
+  hello?: Hello;
+  stats: Stats[];
+  records: HookRecord[];
+}
+
+/**
+ * A stand-in for the daemon, in lockstep with the job so that nothing depends on timers. It grants `leases` at the
+ * start, and answers each `sync` with what `advise` gives.
+ */
+export async function standIn(leases: number[] = [], advise: (heard: Heard) => Buffer[] = () => []) {
+  const heard: Heard = { stats: [], records: [] };
+  const socket = scratchFile('stand-in.sock');
+  const hangUps: Promise<unknown>[] = [];
+  const server = createServer((client) => {
+    const serve = async () => {
+      for await (const body of readBodies(client)) {
+        const message = decodeHookMessage(body);
+        if (message.type === 'stats') heard.stats.push(message);
+        if (message.type === 'records') for (const record of decodeRecords(message.bytes)) heard.records.push(record);
+        if (message.type === 'sync') client.write(Buffer.concat([...advise(heard), encodeSynced()]));
+        if (message.type !== 'hello') continue;
+        heard.hello = message;
+        client.write(encodeLeases(leases, 60_000, 0));
+      }
+    };
+    // The hook hangs up on bad messages without reading the rest.
+    hangUps.push(serve().catch((error) => /ECONNRESET|EPIPE/.test(error.code) || Promise.reject(error)));
+  });
+  await once(server.listen(socket), 'listening');
+  onTestFinished(() => void server.close());
+  return { env: { HUVM_SOCKET: socket, HUVM_LOCKSTEP: '1' }, heard: () => Promise.all(hangUps).then(() => heard) };
+}
