@@ -8,9 +8,11 @@ namespace huvm {
 namespace {
 
 void* lookUpHooked(void* handle, const char* name) {
-  // The hook's own exports must not make it look as if the driver were loaded.
-  if (handle == RTLD_DEFAULT && driverSymbol(name) == nullptr) return realDlsym()(RTLD_NEXT, name);
-  return hookFor(realDlsym()(handle, name));
+  void* function = realDlsym()(handle, name);
+  // The hook's own exports must not make it look as if the driver were loaded, or had a call that it lacks.
+  const bool isOwn = function != nullptr && function == realDlsym()(RTLD_DEFAULT, name);
+  if (isOwn && driverSymbol(name) == nullptr) function = realDlsym()(RTLD_NEXT, name);
+  return hookFor(function);
 }
 
 }  // namespace
