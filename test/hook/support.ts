@@ -76,3 +76,13 @@ export async function standIn(leases: number[] = [], advise: (heard: Heard) => B
   onTestFinished(() => void server.close());
   return { env: { HUVM_SOCKET: socket, HUVM_LOCKSTEP: '1' }, heard: () => Promise.all(hangUps).then(() => heard) };
 }
+
+/** The symbols of the rows of table.h. */
+export function hookedNames(): string[] {
+  const input = `#include "uvm_hooks/intercept/table.h"
+    #define ONE(symbol, ...) symbol
+    #define TWO(symbol, suffix, ...) symbol symbol##suffix
+    HUVM_HOOKS(ONE, TWO)`;
+  const names = execFileSync(COMPILER[0], [...COMPILER[1], '-E', '-P', '-xc++', '-'], { input, encoding: 'utf8' });
+  return names.trim().split(/\s+/);
+}

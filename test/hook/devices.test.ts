@@ -1,0 +1,93 @@
+// Donors, several devices in one process, and the ends of contexts.
+import { expect, test } from 'vitest';
+import { encodeLeases } from '../../src/protocol/messages.js';
+import { MiB } from '../../src/sizes.js';
+import { boot } from '../emulator/machine.js';
+import { hooked, MACHINE, standIn } from './support.js';
+
+const LEASES = [24 * MiB, 24 * MiB];
+
+/** Pages 96 MiB on device 0. Between passes it resets a device, and after a reset of its own it starts afresh. */
+function pageAndReset({ use, cu, get, raw, alloc, words, replayKernel, MiB }, device) {
+  let blocks, kernel, version;
+  let mismatches = 0;
+  for (let pass = 0; pass < 4; pass++) {
+    use();
+    if (pass === 0 || device === 0) {
+      [blocks, kernel, version] = [Array.from({ length: 24 }, () => alloc(4 * MiB)), replayKernel(), 0];
+    }
+    for (let count = 0; count < 100; count++, version++) {
+      blocks.forEach((block, at) =>
+        kernel.launch(0, 0.1, [block, 4 * MiB, version && version * 32 + at, version * 32 + 32 + at]),
+      );
+    }
+    if (device === 0 || pass === 3) cu.CtxSynchronize();
+    mismatches += kernel.mismatches();
+    if (device !== undefined) cu.DevicePrimaryCtxReset_v2(device);
+  }
+  return {
+    mismatches,
+    count: get.DeviceGetCount(),
+    second: raw.DeviceGet(words(0), 1),
+    visible: process.env.CUDA_VISIBLE_DEVICES,
+  };
+}
+
+test.each(['ordinal', 'UUID'])(
+  'a hidden donor lends, but the job sees only its own device, named by %s',
+  async (by) => {
+    const { machine, run } = boot(MACHINE);
+    const daemon = await standIn(LEASES);
+    const visible = by === 'UUID' ? machine.gpus[1].uuid : '1';
+    const env = hooked({ ...daemon.env, CUDA_VISIBLE_DEVICES: visible, HUVM_DONOR_GPUS: machine.gpus[2].uuid });
+    const invalidDevice = 101;
+    expect(await run(pageAndReset, { env })).toEqual({ mismatches: 0, count: 1, second: invalidDevice, visible });
+    const { hello, stats } = await daemon.heard();
+    expect(hello).toMatchObject({ gpu: machine.gpus[1].uuid, donors: [{ gpu: machine.gpus[2].uuid }] });
+    expect(stats.at(-1)!.bytes.fromPeer).toBeGreaterThan(0);
+  },
+);
+
+test('a donor that damages data is dropped before it gets any', async () => {
+  const daemon = await standIn(LEASES);
+  const job = boot(MACHINE).start(pageAndReset, { env: hooked(daemon.env), corrupt: [1] });
+  expect(await job.next()).toMatchObject({ mismatches: 0 });
+  expect(await job.stderr).toContain('a pattern came back from it changed');
+  expect((await daemon.heard()).stats.at(-1)).toMatchObject({ failedDonors: [0], donorBytes: [0, 24 * MiB] });
+});
+
+test("a reset of the job's device gives all memory back, and the job can start afresh", async () => {
+  const daemon = await standIn(LEASES);
+  // There is room for the memory of one context, and not of two.
+  const machine = { ...MACHINE, gpus: [{ count: 3, memory: '40m' }], hostMemory: '100m' };
+  expect(await boot(machine).run(pageAndReset, { env: hooked(daemon.env), input: 0 })).toMatchObject({ mismatches: 0 });
+  const ends = (await daemon.heard()).stats.filter(({ launches }) => launches === 2400);
+  expect(ends).toMatchObject(Array(4).fill({ cardBytes: 32 * MiB, donorBytes: LEASES }));
+});
+
+test('a reset of a donor by the job loses nothing', async () => {
+  const daemon = await standIn(LEASES, () => [encodeLeases(LEASES, 60_000, 0)]);
+  const job = boot(MACHINE).start(pageAndReset, { env: hooked({ ...daemon.env, HUVM_QUIET: '1' }), input: 1 });
+  expect(await job.next()).toMatchObject({ mismatches: 0 });
+  expect(await job.stderr).toBe('');
+  const held = (await daemon.heard()).stats.map(({ donorBytes }) => donorBytes[0]);
+  expect(held.slice(-3, -1)).toContain(24 * MiB);
+});
+
+test("another device can use a job's blocks, and may end while they remember its streams", async () => {
+  const bytes = await boot(MACHINE).run(
+    ({ use, cu, alloc, stream, read, MiB }) => {
+      use();
+      const blocks = [0, 1, 2].map(() => alloc(24 * MiB));
+      for (const [at, block] of blocks.entries()) {
+        use(1);
+        cu.MemsetD8Async(block + 23 * MiB, at + 1, 1, stream());
+        cu.DevicePrimaryCtxRelease_v2(1);
+      }
+      use();
+      return blocks.map((block) => read(block + 23 * MiB, 1)[0]);
+    },
+    { env: hooked() },
+  );
+  expect(bytes).toEqual([1, 2, 3]);
+});

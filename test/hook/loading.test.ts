@@ -1,0 +1,67 @@
+// The hook lives in other people's processes.
+import { execFileSync, spawnSync } from 'node:child_process';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { emulatorEnvironment, loadMachine } from '../../src/emulator/index.js';
+import { emulatorFolder, hookLibrary } from '../../src/paths.js';
+import { boot } from '../emulator/machine.js';
+import { scratchFile } from '../support/replays.js';
+import { compiled, hooked, hookedNames, MACHINE, standIn } from './support.js';
+
+const start = compiled('entry');
+const onEmulator = () => emulatorEnvironment(loadMachine('h200'), scratchFile('state'));
+
+test('every way to the driver leads through the hook', async () => {
+  const ways = ['linked', 'dlsym', 'dlsymDefault', 'dlsymNext', 'getProcAddress', 'getProcAddressV2', 'askedForItself'];
+  expect(await start([], { ...onEmulator(), ...hooked() })()).toMatchObject({
+    ...Object.fromEntries(ways.map((way) => [way, hookLibrary])),
+    notHooked: join(emulatorFolder, 'libcuda.so.1'),
+    missing: '',
+    perThread: 1,
+  });
+});
+
+test("a forked child leaves its parent's memory and connection alone, and a free during exit succeeds", async () => {
+  const daemon = await standIn();
+  const result = await start([], { ...onEmulator(), ...hooked(daemon.env) })();
+  const notInitialized = 3;
+  expect(result).toMatchObject({ child: notInitialized, bytes: [1, 2], freeAtExit: 0, status: 7 });
+  expect(result.stderr.match(/huvm: peak/g)).toHaveLength(1);
+  expect((await daemon.heard()).stats.at(-1)!.launches).toBe(4);
+});
+
+test('a process that never uses CUDA gets no driver, thread or socket, and its settings are not even read', () => {
+  const look = (more: object) => {
+    const script = 'ls /proc/$$/task | wc -l; ls /proc/$$/fd; grep -c libcuda /proc/$$/maps; exit 5';
+    const env = { PATH: process.env.PATH, ...onEmulator(), ...more };
+    const { status, stdout, stderr } = spawnSync('sh', ['-c', script], { env, encoding: 'utf8' });
+    return { status, stdout, stderr };
+  };
+  expect(look(hooked({ HUVM_GPU_MEMORY: 'lots' }))).toEqual({ ...look({}), status: 5, stderr: '' });
+});
+
+test('dlsym does not find a driver that is not loaded', async () => {
+  const found = await boot(MACHINE).run(
+    () => {
+      const koffi = process.getBuiltinModule('node:module').createRequire(`${process.cwd()}/`)('koffi');
+      const dlsym = koffi.load(process.env.LD_PRELOAD).func('uint64_t dlsym(uint64_t, str)');
+      const program = koffi.load('libc.so.6').func('uint64_t dlopen(uint64_t, int)')(0, 1);
+      return [0, program].map((handle) => ['cuInit', 'getpid'].map((name) => dlsym(handle, name) > 0));
+    },
+    { env: hooked() },
+  );
+  expect(found).toEqual(Array(2).fill([false, true]));
+});
+
+test('a setting that makes no sense ends a CUDA program with one line', async () => {
+  const result = boot(MACHINE).start(({ use }) => use(), { env: hooked({ HUVM_GPU_MEMORY: 'lots' }) });
+  expect(await result.stderr).toMatch(/^huvm: HUVM_GPU_MEMORY=lots is not a size.*\n$/);
+  expect((await result.ended)[0]).toBe(2);
+});
+
+test('it exports only the hooked names, and needs neither the driver nor libstdc++', () => {
+  const read = (tool: string, ...flags: string[]) => execFileSync(tool, [...flags, hookLibrary], { encoding: 'utf8' });
+  const exported = read('nm', '--dynamic', '--defined-only').match(/\S+$/gm);
+  expect(exported?.toSorted()).toEqual([...hookedNames(), 'dlsym'].toSorted());
+  expect(read('readelf', '--dynamic')).not.toMatch(/libcuda|libstdc|libgcc/);
+});
