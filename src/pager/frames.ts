@@ -3,7 +3,7 @@
 import type { Eviction } from './evictions.js';
 import { cutIntoPieces, GRAIN_BYTES, type Stretch } from './pieces.js';
 import { type Block, lifeOf, type Span, type Step, withinPeriod } from './step.js';
-import { Stay, Timetable } from './timetable.js';
+import { grainsOf, Stay, Timetable } from './timetable.js';
 
 export interface Placement {
   /** How far into its first frame the block starts. */
@@ -45,7 +45,7 @@ class Stays {
 }
 
 /** Looking at more frames than this for a gap takes long, and finds little better. */
-const MAX_CANDIDATES = 12;
+const MAX_CANDIDATES = 8;
 
 class Packer {
   readonly frames: Timetable[] = [];
@@ -83,21 +83,23 @@ class Packer {
     for (const { from, to } of stay.spans) for (let at = from; at < to; at++) load[at] += grains;
   }
 
-  /** A block fills a gap that others have left, if there is one for all of it, or else for its head. */
+  /** A block starts where another ends, and runs on into other frames if it must. Any other start leaves two gaps. */
   private chooseOffset(bytes: number, stays: Stays): number {
-    const rest = bytes % this.frameBytes;
-    if (rest === 0) return 0;
-    const stay = stays.of(0, rest);
+    if (bytes % this.frameBytes === 0) return 0;
+    const stay = stays.of(0, bytes % this.frameBytes);
     // A sliver of a head is not worth a copy and a mapping of its own.
-    const least = Math.min(rest, this.frameBytes / 64);
+    const least = Math.min(bytes, this.frameBytes / 32);
     const useful = ({ begin, end }: Stretch): boolean => end - begin >= (end === this.frameBytes ? least : bytes);
     let best = { offset: 0, waste: Infinity };
-    for (const { gaps, opened } of this.findGaps(stay, least, useful)) {
+    for (const { gaps, opened } of this.findGaps(
+      stay,
+      { begin: this.frameBytes - least, end: this.frameBytes },
+      bytes,
+      useful,
+    )) {
       for (const { begin, end } of gaps) {
-        // One short piece is better than two, so a gap that takes all the odd bytes comes first.
-        const fits = end - begin >= rest;
-        const waste = opened + (fits ? 0 : 1) + Math.abs(end - begin - rest) / this.frameBytes;
-        if (waste < best.waste) best = { offset: fits && bytes > rest ? end - rest : begin, waste };
+        const waste = opened + (end - begin >= bytes ? end - begin - bytes : begin) / this.frameBytes;
+        if (waste < best.waste) best = { offset: begin, waste };
       }
     }
     return best.offset;
@@ -108,25 +110,30 @@ class Packer {
     const bytes = piece.end - piece.begin;
     const useful = ({ begin, end }: Stretch): boolean => begin <= piece.begin && piece.end <= end;
     let best: { frame?: number; waste: number } = { waste: Infinity };
-    for (const { frame, gaps, opened } of this.findGaps(stay, bytes, useful)) {
+    for (const { frame, gaps, opened } of this.findGaps(stay, piece, Infinity, useful)) {
       const waste = opened + (gaps[0].end - gaps[0].begin - bytes) / this.frameBytes;
       if (waste < best.waste) best = { frame, waste };
     }
     return best.frame;
   }
 
-  /** Frames that are partly taken during the stay. `opened` is the share of the stay for which one is still empty. */
-  private findGaps(stay: Stay, leastBytes: number, useful: (gap: Stretch) => boolean) {
+  /**
+   * Frames that are partly taken during the stay, and have `wanted` free or else `orBytes` anywhere. `opened` is the
+   * share of the stay for which one is still empty.
+   */
+  private findGaps(stay: Stay, wanted: Stretch, orBytes: number, useful: (gap: Stretch) => boolean) {
     const found: { frame: number; gaps: Stretch[]; opened: number }[] = [];
     if (stay.spans.length === 0) return found;
     const [first, last] = [stay.spans[0].from, stay.spans[stay.spans.length - 1].to - 1];
-    const most = (this.frameBytes - leastBytes) / GRAIN_BYTES;
+    const grains = grainsOf(wanted);
     for (let frame = this.loads.length - 1; frame >= 0 && found.length < MAX_CANDIDATES; frame--) {
-      const load = this.loads[frame];
-      if (!load || load[first] > most || load[last] > most || load[first] + load[last] === 0) continue;
-      const gaps = this.frames[frame].gaps(stay, useful);
-      if (gaps.length > 0)
-        found.push({ frame, gaps, opened: stay.countOutside(this.frames[frame].used) / stay.launches });
+      const loads = this.loads[frame];
+      const spare = this.frameBytes - (loads ? Math.max(loads[first], loads[last]) : 0) * GRAIN_BYTES;
+      if (spare === this.frameBytes || spare < wanted.end - wanted.begin) continue;
+      const timetable = this.frames[frame];
+      if (spare < orBytes && (timetable.isTaken(grains, first) || timetable.isTaken(grains, last))) continue;
+      const gaps = timetable.gaps(stay).filter(useful);
+      if (gaps.length > 0) found.push({ frame, gaps, opened: stay.countOutside(timetable.used) / stay.launches });
     }
     return found;
   }

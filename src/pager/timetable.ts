@@ -1,5 +1,12 @@
-import type { Stretch } from './pieces.js';
+import { GRAIN_BYTES, type Stretch } from './pieces.js';
 import type { Span } from './step.js';
+
+/** One word of the set of numbers from `from` up to `to`. */
+function bitsOf(from: number, to: number, word: number): number {
+  const low = Math.max(from - 32 * word, 0);
+  const high = Math.min(to - 32 * word, 32);
+  return low < high ? (-1 << low) & (-1 >>> (32 - high)) : 0;
+}
 
 /** The launches during which a piece wants its frame: spans within the period, and the same as words of 32 bits. */
 export class Stay {
@@ -11,9 +18,8 @@ export class Stay {
     for (const { from, to } of spans) {
       this.launches += to - from;
       for (let word = from >> 5; word <= (to - 1) >> 5; word++) {
-        const [low, high] = [Math.max(from - 32 * word, 0), Math.min(to - 32 * word, 32)];
         this.words.push(word);
-        this.bits.push((-1 << low) & (-1 >>> (32 - high)));
+        this.bits.push(bitsOf(from, to, word));
       }
     }
   }
@@ -31,23 +37,31 @@ export class Stay {
   countOutside(launches: Int32Array): number {
     let count = 0;
     for (let at = 0; at < this.words.length; at++) {
-      for (let bits = this.bits[at] & ~launches[this.words[at]]; bits !== 0; bits &= bits - 1) count++;
+      let bits = this.bits[at] & ~launches[this.words[at]];
+      if (bits === -1) count += 32;
+      else for (; bits !== 0; bits &= bits - 1) count++;
     }
     return count;
   }
 }
 
-interface Booking extends Stretch {
-  bits: number;
+/** A set of a frame's grains is this many words of 32 bits, which is enough for the hook's largest frames. */
+const MASK_WORDS = 4;
+
+export function grainsOf({ begin, end }: Stretch): number[] {
+  const grains = [];
+  for (let word = 0; word < MASK_WORDS; word++) grains.push(bitsOf(begin / GRAIN_BYTES, end / GRAIN_BYTES, word));
+  return grains;
 }
 
-/** Who has which bytes of one frame, and when. */
+/** Who has which bytes of one frame, and when. A query costs the same in a step of any length. */
 export class Timetable {
   /** The launches during which any of the frame is booked, and those when one piece has all of it. */
   readonly used: Int32Array;
   private readonly full: Int32Array;
-  /** The bookings of part of the frame, by word, so that a query costs the same in a step of any length. */
-  private readonly shared = new Map<number, Booking[]>();
+  /** For each word of launches, the bookings of part of the frame, and all the grains that they take. */
+  private readonly bookings: ({ bits: number; grains: number[] }[] | undefined)[] = [];
+  private grains?: Int32Array;
 
   constructor(
     launches: number,
@@ -63,37 +77,45 @@ export class Timetable {
       stay.addTo(this.full);
       return;
     }
+    const grains = grainsOf({ begin, end });
+    const all = (this.grains ??= new Int32Array(MASK_WORDS * this.used.length));
     stay.words.forEach((word, at) => {
-      const bookings = this.shared.get(word) ?? [];
-      this.shared.set(word, bookings);
-      bookings.push({ begin, end, bits: stay.bits[at] });
+      (this.bookings[word] ??= []).push({ bits: stay.bits[at], grains });
+      for (let part = 0; part < MASK_WORDS; part++) all[MASK_WORDS * word + part] |= grains[part];
     });
   }
 
-  /** The stretches that are free for all of the stay, in order. Only those that are `useful`. */
-  gaps(stay: Stay, useful: (gap: Stretch) => boolean): Stretch[] {
+  /** A quick test that rules most frames out: whether a piece that shares the frame has any of these grains then. */
+  isTaken(grains: readonly number[], launch: number): boolean {
+    for (const booking of this.bookings[launch >> 5] ?? []) {
+      if ((booking.bits & (1 << (launch & 31))) === 0) continue;
+      for (let part = 0; part < MASK_WORDS; part++) if (booking.grains[part] & grains[part]) return true;
+    }
+    return false;
+  }
+
+  /** The stretches that are free for all of the stay, in order. */
+  gaps(stay: Stay): Stretch[] {
     if (stay.meets(this.full)) return [];
-    let gaps: Stretch[] = [{ begin: 0, end: this.frameBytes }];
-    for (let at = 0; at < stay.words.length && gaps.length > 0; at++) {
-      if ((this.used[stay.words[at]] & stay.bits[at]) === 0) continue;
-      for (const booking of this.shared.get(stay.words[at]) ?? []) {
-        if (booking.bits & stay.bits[at] && overlapsAny(gaps, booking)) gaps = without(gaps, booking).filter(useful);
+    if (!this.grains) return [{ begin: 0, end: this.frameBytes }];
+    const taken = new Array<number>(MASK_WORDS).fill(0);
+    for (let at = 0; at < stay.words.length; at++) {
+      const word = stay.words[at];
+      const bits = stay.bits[at];
+      if (bits === -1) {
+        for (let part = 0; part < MASK_WORDS; part++) taken[part] |= this.grains[MASK_WORDS * word + part];
+        continue;
       }
+      for (const booking of this.bookings[word] ?? []) {
+        if (booking.bits & bits) for (let part = 0; part < MASK_WORDS; part++) taken[part] |= booking.grains[part];
+      }
+    }
+    const gaps: Stretch[] = [];
+    for (let grain = 0, begin = 0, count = this.frameBytes / GRAIN_BYTES; grain <= count; grain++) {
+      if (grain < count && (taken[grain >> 5] & (1 << (grain & 31))) === 0) continue;
+      if (grain > begin) gaps.push({ begin: begin * GRAIN_BYTES, end: grain * GRAIN_BYTES });
+      begin = grain + 1;
     }
     return gaps;
   }
-}
-
-function overlapsAny(gaps: readonly Stretch[], { begin, end }: Stretch): boolean {
-  for (const gap of gaps) if (gap.begin < end && begin < gap.end) return true;
-  return false;
-}
-
-function without(gaps: readonly Stretch[], taken: Stretch): Stretch[] {
-  const rest: Stretch[] = [];
-  for (const { begin, end } of gaps) {
-    if (begin < taken.begin) rest.push({ begin, end: Math.min(end, taken.begin) });
-    if (end > taken.end) rest.push({ begin: Math.max(begin, taken.end), end });
-  }
-  return rest;
 }

@@ -78,10 +78,12 @@ export class Advisor {
 
   advise(resources: Resources): Advice {
     const { count, events } = this.history;
-    if (count - this.lookedAt < Math.max(MIN_EVENTS_BETWEEN_LOOKS, events.length / 32)) return {};
+    const outdated = this.attempt !== undefined && isOutdated(this.attempt, resources);
+    // A look takes time in proportion to the history, and is less urgent once there is a plan.
+    const pause = events.length / (this.attempt && !outdated ? 8 : 32);
+    if (count - this.lookedAt < Math.max(MIN_EVENTS_BETWEEN_LOOKS, pause)) return {};
     const troubled = this.history.lastRough >= this.lookedAt;
     this.lookedAt = count;
-    const outdated = this.attempt !== undefined && isOutdated(this.attempt, resources);
     const period = troubled || outdated || this.attempt?.exact === false ? findPeriod(events) : undefined;
     const plan = period && this.reconsider(period, resources, outdated);
 

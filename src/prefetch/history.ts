@@ -13,7 +13,7 @@ export interface SeenLaunch extends Pick<LaunchRecord, 'type' | 'kernel' | 'name
 export type SeenEvent = AllocRecord | SeenLaunch | { type: 'free'; id: number };
 
 /** Two of the longest period that is looked for, and some more. */
-const MAX_EVENTS = 300_000;
+const MAX_EVENTS = 550_000;
 const MAX_SHAPES = 100_000;
 const UNKNOWN_SECONDS = 20e-6;
 const RATE_SAMPLES = 256;

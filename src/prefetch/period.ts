@@ -16,7 +16,7 @@ export interface Period {
 }
 
 /** A longer period would make a plan that takes too long to compute and to map. */
-const MAX_PERIOD_TOKENS = 100_000;
+const MAX_PERIOD_TOKENS = 200_000;
 
 /** A way to look at events: two that get the same token count as the same. Events that get none are passed over. */
 interface View {

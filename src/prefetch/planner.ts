@@ -21,7 +21,7 @@ const RATE_MARGIN = 0.8;
 /** Pieces on their way may fill the card this far at first. Any further, and the frames never pack. */
 const FIRST_LINGER_SHARE = 0.96;
 /** An excess of frames up to this share is the packing's own waste. More comes from pieces that linger. */
-const PACKING_WASTE = 0.04;
+const PACKING_WASTE = 0.02;
 
 /** The rate of all links together, given how the overflow will be shared among them. */
 function totalRate({ hostRate, donors }: Resources, overflowBytes: number): number {
@@ -51,7 +51,7 @@ function pack(step: Step, resources: Resources): { placements: Placement[]; fram
     const packed = assignFrames(step, absences, frameBytes);
     if (packed.frames <= frames) return packed;
     const excess = packed.frames - frames;
-    if (attempt === 0 && excess > PACKING_WASTE * frames) lingerShare -= excess / frames;
+    if (attempt < 2 && excess > PACKING_WASTE * frames) lingerShare -= (1.5 * excess) / frames;
     else room = Math.min(room, peakBytes) - (excess + attempt) * frameBytes;
   }
   return undefined;

@@ -86,6 +86,28 @@ test('one copy may be larger than the budget', async () => {
   expect(stats.hostBytes).toBeLessThanOrEqual(64 * MiB);
 });
 
+test('host memory that a large launch used in place still counts towards the limit afterwards', async () => {
+  const daemon = await standIn();
+  const wrong = await boot(MACHINE).run(
+    ({ use, cu, alloc, replayKernel, MiB }) => {
+      use();
+      const { launch, mismatches } = replayKernel();
+      for (const bytes of [84 * MiB, 4 * MiB, 42 * MiB, 3 * MiB, 84 * MiB]) {
+        const blocks = Array.from({ length: (84 * MiB) / bytes }, () => alloc(bytes));
+        for (const pass of [0, 1, 2]) {
+          blocks.forEach((block, at) => launch(0, 0, [block, bytes, pass && pass * 100 + at, pass * 100 + 100 + at]));
+        }
+        for (let count = 0; count < 1024; count++) launch(0, 0);
+        for (const block of blocks) cu.MemFree_v2(block);
+      }
+      return mismatches();
+    },
+    { env: hooked({ ...daemon.env, HUVM_HOST_MEMORY: '64m' }) },
+  );
+  expect(wrong).toBe(0);
+  expect(Math.max(...(await daemon.heard()).stats.map(({ hostBytes }) => hostBytes / MiB))).toBeLessThanOrEqual(64);
+});
+
 test('an address just outside a block names it', async () => {
   const daemon = await standIn();
   await boot(MACHINE).run(

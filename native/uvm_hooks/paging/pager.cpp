@@ -181,6 +181,10 @@ FrameId Pager::findOnCard(const Piece& piece) {
 FrameId Pager::findAnyOnCard(std::size_t begin, std::size_t end) {
   FrameId frame = frames.findFree(begin, end);
   if (frame == kNoFrame) frame = frames.grow();
+  // Frames that a large launch left on the host count against its limit, so they fill up before that is passed.
+  if (frame == kNoFrame && frames.hostBytes() > 0 && !tiers_.findRoom(card_.frameBytes)) {
+    frame = frames.findFree(begin, end, true);
+  }
   return frame != kNoFrame ? frame : frames.findCheapest(begin, end);
 }
 
