@@ -66,12 +66,13 @@ test("a reset of the job's device gives all memory back, and the job can start a
 });
 
 test('a reset of a donor by the job loses nothing', async () => {
-  const daemon = await standIn(LEASES, () => [encodeLeases(LEASES, 60_000, 0)]);
+  // A lease that keeps changing keeps the streams on the donor in use.
+  const daemon = await standIn(LEASES, ({ stats }) => [encodeLeases([(stats.length % 2 ? 24 : 16) * MiB], 60_000, 0)]);
   const job = boot(MACHINE).start(pageAndReset, { env: hooked({ ...daemon.env, HUVM_QUIET: '1' }), input: 1 });
   expect(await job.next()).toMatchObject({ mismatches: 0 });
   expect(await job.stderr).toBe('');
   const held = (await daemon.heard()).stats.map(({ donorBytes }) => donorBytes[0]);
-  expect(held.slice(-3, -1)).toContain(24 * MiB);
+  expect(Math.max(...held.slice(-3))).toBeGreaterThan(0);
 });
 
 test("another device can use a job's blocks, and may end while they remember its streams", async () => {

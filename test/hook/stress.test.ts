@@ -150,3 +150,14 @@ test('while the real daemon takes its leases back and grants them again, and whe
   await daemon.stop('SIGKILL');
   expectIntact(await end());
 });
+
+test('a donor that is lost gives errors if it held data, and is dropped if it did not', async () => {
+  const lose = async (leaseAtFirst: number) => {
+    const daemon = await standIn([leaseAtFirst], () => [encodeLeases([64 * MiB], 60_000, 0)]);
+    return stress({ threads: 1, env: daemon.env, options: { lose: [{ gpu: 1, atMs: 10 }] } });
+  };
+  expect(await lose(64 * MiB)).toMatchObject({ status: 1, stderr: expect.stringContaining('failed with 719') });
+  const spared = await lose(0);
+  expectIntact(spared);
+  expect(spared.stderr).toContain('dropping donor');
+});
