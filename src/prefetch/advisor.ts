@@ -16,7 +16,7 @@ export interface Advice {
 /** The latest attempt at a plan. */
 interface Attempt {
   id: number;
-  /** The same for the same step, wherever it is cut. */
+  /** The same for the same step, wherever it is cut, and higher for one with larger blocks. */
   signature: number;
   exact: boolean;
   resources: Resources;
@@ -101,7 +101,9 @@ export class Advisor {
     const harmless = HARMLESS_FAULTS * sum(attempt?.layout?.moves ?? [], (moves) => moves.length);
     const rough = launches.some(({ mapped }) => mapped) || sum(launches, ({ faults }) => faults) > harmless;
     const improves = attempt !== undefined && period.exact && !attempt.exact;
-    if (!rough && !outdated && !improves) return undefined;
+    const wanted = rough || outdated || improves;
+    // Where sizes change, an earlier period may have outgrown the plan's slots.
+    if (!wanted && attempt?.exact !== false) return undefined;
     // A plan takes over within a period, and the period after that is always rough. It is judged by a later one.
     const since =
       history.adopted.id === attempt?.id ? history.adopted.at : (attempt?.at ?? 0) + 2 * (attempt?.events ?? 0);
@@ -111,6 +113,7 @@ export class Advisor {
     const cycle = foldCycle(history, period);
     if (!cycle) return undefined;
     const signature = signatureOf(cycle);
+    if (!wanted && signature <= (attempt?.signature ?? 0)) return undefined;
     const tries = attempt?.signature === signature && !outdated ? attempt.tries : 0;
     // A second look at the same step finds the stale addresses that its first plan brought about. More seldom help.
     if (periodsSince < 8 ** (tries - 1)) return undefined;

@@ -53,6 +53,8 @@ struct Range {
   /// The plan's frame for each piece. Empty unless the range belongs to the plan.
   std::vector<FrameId> planned;
   Block* block = nullptr;
+  /// Whether a block has had it since the cache was last trimmed.
+  bool recent = false;
   /// The launches that went through these addresses, and the frees of its blocks.
   Fences used;
 };

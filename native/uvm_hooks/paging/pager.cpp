@@ -20,6 +20,7 @@ void Pager::open(Block& block, std::size_t bytes, Range* planned) {
   }
   block.range = range;
   range->block = &block;
+  range->recent = true;
   block.pieces.reserve(range->windows.size());
   for (std::size_t begin = range->offset; bytes > 0; begin = 0) {
     const std::size_t end = std::min(begin + bytes, card_.frameBytes);

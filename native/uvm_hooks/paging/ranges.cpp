@@ -1,6 +1,7 @@
 #include "paging/ranges.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace huvm {
 namespace {
@@ -63,7 +64,9 @@ void Ranges::trim() {
   if (windowsSinceTrim_ < 4096 + 16 * frames_.limit()) return;
   windowsSinceTrim_ = 0;
   for (auto& [capacity, ranges] : ranges_) {
-    std::erase_if(ranges, [](const auto& range) { return isIdle(*range) && range->used.passed(); });
+    std::erase_if(ranges, [](const auto& range) {
+      return !std::exchange(range->recent, false) && isIdle(*range) && range->used.passed();
+    });
   }
   std::erase_if(ranges_, [](const auto& entry) { return entry.second.empty(); });
 }

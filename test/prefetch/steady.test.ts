@@ -1,0 +1,57 @@
+// What plans achieve, with the real hook and daemon, on the emulated clock.
+import { expect, test } from 'vitest';
+import { mean } from '../../bench/measure.js';
+import { findTrace } from '../../bench/traces.js';
+import { GiB, MiB } from '../../src/sizes.js';
+import { boundMs } from '../../src/trace/bound.js';
+import { readTrace } from '../../src/trace/read.js';
+import { peakBytes } from '../../src/trace/trace.js';
+import { replayPaged, scratchFile } from '../support/replays.js';
+
+const smooth = { verified: true, faults: 0, mappingCalls: 0 };
+
+test.concurrent('with the host alone, a steady step is near the bound, and neither faults nor maps', async () => {
+  const trace = readTrace(findTrace('resnet101'));
+  const result = await replayPaged('resnet101', { machine: 'h200', warmup: 2 });
+  expect(result).toMatchObject(smooth);
+  expect(mean(result.repeatsMs)).toBeLessThan(1.2 * boundMs(trace, peakBytes(trace) / 1.5, 55e9));
+});
+
+test.concurrent('three small donors, as lanes to the host, beat what one link allows', async () => {
+  const result = await replayPaged('gpt2', { donors: 3, spareBytes: GiB, warmup: 2 });
+  expect(result).toMatchObject(smooth);
+  expect(result.bytes.fromHost).toBeGreaterThan(12 * GiB);
+  expect(mean(result.repeatsMs)).toBeLessThan(1.3 * 208);
+});
+
+/** Steps whose sizes never repeat, with an output that outlives each, and a kernel that only short ones launch. */
+function changingTrace(steps, layers = 80) {
+  const lines = Array.from({ length: layers }, (_, layer) => `alloc 0 ${layer} ${2 * MiB}`);
+  let id = layers;
+  for (let step = 0, output; step < steps; step++) {
+    const bytes = step === 0 ? 24 * MiB : 24 * MiB - ((step * step * 2654435761) % (8 * MiB));
+    const saved = Array.from({ length: layers }, () => id++);
+    if (step === steps - 10) lines.push('mark step');
+    for (const [layer, activation] of saved.entries()) {
+      lines.push(`alloc 0 ${activation} ${bytes}`, `launch 0 ${layer},${activation} forward${step % 3} 300`);
+      if (bytes < 20 * MiB) lines.push(`launch 0 ${activation} reduce 10`);
+    }
+    lines.push(`alloc 0 ${id} ${4 * MiB}`, `launch 0 ${saved.at(-1)},${id} loss 100`);
+    if (output) lines.push(`free 0 ${output}`);
+    output = id++;
+    for (const [layer, activation] of [...saved.entries()].reverse()) {
+      lines.push(`launch 0 ${layer},${activation} backward 600`, `free 0 ${activation}`);
+    }
+  }
+  return scratchFile('changing.trace', lines.join('\n'));
+}
+
+test('one plan serves sizes that never repeat, and beats paging on demand', async () => {
+  const trace = changingTrace(70);
+  const [planned, demand] = await Promise.all(
+    ['full', 'demand'].map((policy) => replayPaged(trace, { machine: 'h200', hook: { policy } })),
+  );
+  expect(planned).toMatchObject(smooth);
+  expect(demand.faults).toBeGreaterThan(0);
+  expect(mean(planned.repeatsMs)).toBeLessThan(mean(demand.repeatsMs));
+});
