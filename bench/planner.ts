@@ -1,10 +1,11 @@
 // `npm run bench:planner -- [TRACE]`: what planning costs for a trace's step, and for one that is ten times as long.
 import { execFileSync } from 'node:child_process';
+import { roundToGrain } from '../src/pager/pieces.js';
 import { foldCycle } from '../src/prefetch/cycle.js';
 import { History } from '../src/prefetch/history.js';
 import { findPeriod } from '../src/prefetch/period.js';
 import { planStep } from '../src/prefetch/planner.js';
-import { formatSize, KiB, MiB } from '../src/sizes.js';
+import { formatSize, KiB, MiB, MIN_BLOCK_BYTES } from '../src/sizes.js';
 import { table } from '../src/text.js';
 import { readTrace } from '../src/trace/read.js';
 import { peakBytes, type Trace } from '../src/trace/trace.js';
@@ -20,11 +21,13 @@ function historyOf({ setup, repeat }: Trace, steps: number): History {
   const period = [...Array.from({ length: steps }, () => step).flat(), end];
   const history = new History();
   const [ids, kernels] = [new Map<number, number>(), new Map<string, number>()];
-  let [lastId, serial] = [0, 0];
+  let [lastId, serial, offset] = [0, 0, 0];
   for (const event of [...setup, ...period, ...period]) {
     if (event.type === 'alloc') {
       ids.set(event.id, ++lastId);
-      history.add({ type: 'alloc', id: lastId, stream: 0, bytes: event.bytes, offset: 0 });
+      history.add({ type: 'alloc', id: lastId, stream: 0, bytes: event.bytes, offset });
+      // The hook starts each block where the last one ended.
+      if (event.bytes >= MIN_BLOCK_BYTES) offset = (offset + roundToGrain(event.bytes)) % FRAME_BYTES;
     } else if (event.type === 'free') {
       history.add({ type: 'free', id: ids.get(event.id) ?? 0, stream: 0 });
     } else if (event.type === 'launch') {

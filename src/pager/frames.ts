@@ -46,11 +46,15 @@ class Stays {
 
 /** Looking at more frames than this for a gap takes long, and finds little better. */
 const MAX_CANDIDATES = 8;
+const GROUP = 64;
 
 class Packer {
   readonly frames: Timetable[] = [];
-  /** For each frame and launch, how many grains the pieces that share the frame take. It rules most frames out fast. */
-  private readonly loads: (Uint8Array | undefined)[] = [];
+  /**
+   * How many grains the pieces that share a frame take, by launch and then by frame. It rules most frames out in one
+   * sweep of memory. There is a table for each group of frames, as their number is not known beforehand.
+   */
+  private readonly loads: Uint8Array[] = [];
 
   constructor(
     private readonly launches: number,
@@ -78,9 +82,10 @@ class Packer {
   private book(frame: number, piece: Stretch, stay: Stay): void {
     this.frames[frame].book(piece, stay);
     if (piece.end - piece.begin === this.frameBytes) return;
-    const load = (this.loads[frame] ??= new Uint8Array(this.launches));
+    const loads = this.loads[Math.floor(frame / GROUP)];
     const grains = (piece.end - piece.begin) / GRAIN_BYTES;
-    for (const { from, to } of stay.spans) for (let at = from; at < to; at++) load[at] += grains;
+    for (const { from, to } of stay.spans)
+      for (let at = from; at < to; at++) loads[at * GROUP + (frame % GROUP)] += grains;
   }
 
   /** A block starts where another ends, and runs on into other frames if it must. Any other start leaves two gaps. */
@@ -126,10 +131,11 @@ class Packer {
     if (stay.spans.length === 0) return found;
     const [first, last] = [stay.spans[0].from, stay.spans[stay.spans.length - 1].to - 1];
     const grains = grainsOf(wanted);
-    for (let frame = this.loads.length - 1; frame >= 0 && found.length < MAX_CANDIDATES; frame--) {
-      const loads = this.loads[frame];
-      const spare = this.frameBytes - (loads ? Math.max(loads[first], loads[last]) : 0) * GRAIN_BYTES;
-      if (spare === this.frameBytes || spare < wanted.end - wanted.begin) continue;
+    for (let frame = this.frames.length - 1; frame >= 0 && found.length < MAX_CANDIDATES; frame--) {
+      const loads = this.loads[(frame / GROUP) | 0];
+      const load = Math.max(loads[first * GROUP + (frame % GROUP)], loads[last * GROUP + (frame % GROUP)]);
+      const spare = this.frameBytes - load * GRAIN_BYTES;
+      if (load === 0 || spare < wanted.end - wanted.begin) continue;
       const timetable = this.frames[frame];
       if (spare < orBytes && (timetable.isTaken(grains, first) || timetable.isTaken(grains, last))) continue;
       const gaps = timetable.gaps(stay).filter(useful);
@@ -142,6 +148,7 @@ class Packer {
     let index = first;
     while (index < this.frames.length && stay.meets(this.frames[index].used)) index++;
     if (index === this.frames.length) this.frames.push(new Timetable(this.launches, this.frameBytes));
+    if (index === this.loads.length * GROUP) this.loads.push(new Uint8Array(this.launches * GROUP));
     return index;
   }
 }

@@ -68,17 +68,10 @@ test.each([
 });
 
 test('a real command is timed by its period, and agrees with its trace', () => {
-  const trace = smallTrace();
-  const { results } = bench(
-    '--emulate',
-    'h200',
-    '--policy',
-    'demand',
-    '--trace',
-    trace,
-    '--',
-    ...replayerCommand(trace),
-  );
+  // Under a plan, since without one no two steps are alike.
+  const trace = smallTrace(60);
+  const flags = ['--emulate', 'h200', '--policy', 'full', '--trace', trace];
+  const { results } = bench(...flags, '--', ...replayerCommand(trace, '--warmup=20'));
   const [replayed, command] = results;
   expect(command.verified).toBeNull();
   expect(command.nativeMs / replayed.nativeMs).toBeCloseTo(1, 1);
