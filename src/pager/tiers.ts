@@ -1,4 +1,5 @@
 import { FIRST_DONOR, HOST, type Place } from '../protocol/records.js';
+import { sum } from '../sum.js';
 import type { Resources } from './resources.js';
 import { withinPeriod } from './step.js';
 import { STEADY_LAP, type Trip } from './trips.js';
@@ -15,16 +16,21 @@ export interface Tiers {
   usesHost: boolean;
 }
 
-/** Fills the donors evenly for their rates, shortest trips first, since those have the least time for a slow link. */
-function park(trips: readonly Trip[], room: readonly number[], { donors }: Resources, launches: number) {
+/**
+ * Gives trips to donors, in their order. One donor serves until its link is busy for a good part of the step: each
+ * further one costs a context, and behind a switch it adds no speed. From then on they share by their rates.
+ */
+function park(trips: readonly Trip[], room: readonly number[], { donors }: Resources, seconds: readonly number[]) {
+  const launches = seconds.length;
+  const easySeconds = sum(seconds, Number) / 4;
   const held = room.map(() => new Float64Array(launches));
   const carried = room.map(() => 0);
   const places = trips.map((trip) => {
     const spans = withinPeriod({ from: trip.leaves, to: Math.min(trip.ends + 1, trip.leaves + launches) }, launches);
     const fits = (donor: number): boolean =>
       spans.every(({ from, to }) => held[donor].subarray(from, to).every((bytes) => bytes + trip.bytes <= room[donor]));
-    const busy = (donor: number): number => (carried[donor] + trip.bytes) / donors[donor].rate;
-    const donor = [...room.keys()].sort((a, b) => busy(a) - busy(b)).find(fits);
+    const busy = (donor: number): number => Math.max(easySeconds, (carried[donor] + trip.bytes) / donors[donor].rate);
+    const donor = [...room.keys()].sort((a, b) => busy(a) - busy(b) || donors[b].rate - donors[a].rate).find(fits);
     if (donor === undefined) return HOST;
     carried[donor] += trip.bytes;
     for (const { from, to } of spans) for (let at = from; at < to; at++) held[donor][at] += trip.bytes;
@@ -34,19 +40,21 @@ function park(trips: readonly Trip[], room: readonly number[], { donors }: Resou
 }
 
 /** Sends every trip to a donor if they all fit. If not, the donors also become lanes to the host. */
-export function chooseTiers(allTrips: readonly Trip[], resources: Resources, launches: number): Tiers {
+export function chooseTiers(allTrips: readonly Trip[], resources: Resources, seconds: readonly number[]): Tiers {
+  const launches = seconds.length;
   const { donors, frameBytes } = resources;
   const trips = allTrips.filter(({ leaves }) => Math.floor(leaves / launches) === STEADY_LAP);
+  // The shortest have the least time for a slow link.
   trips.sort((a, b) => a.ends - a.leaves - (b.ends - b.leaves));
   const leases = donors.map(({ leaseBytes }) => leaseBytes);
   let staging = leases.map(() => 0);
-  let parked = park(trips, leases, resources, launches);
+  let parked = park(trips, leases, resources, seconds);
   if (parked.places.includes(HOST)) {
     staging = donors.map(({ leaseBytes, hostRate }) =>
       hostRate > 0 && leaseBytes >= 2 * frameBytes ? Math.min(leaseBytes, STAGING_FRAMES * frameBytes) : 0,
     );
     const room = leases.map((bytes, donor) => bytes - staging[donor]);
-    if (staging.some((bytes) => bytes > 0)) parked = park(trips, room, resources, launches);
+    if (staging.some((bytes) => bytes > 0)) parked = park(trips, room, resources, seconds);
   }
 
   const keyOf = (trip: Trip): string => `${trip.block} ${trip.piece} ${trip.leaves % launches}`;

@@ -62,6 +62,6 @@ export function planStep(step: Step, resources: Resources): Layout | undefined {
   const packed = pack(step, resources);
   if (!packed) return undefined;
   const trips = findTrips(step, packed.placements, resources.frameBytes);
-  const tiers = chooseTiers(trips.trips, resources, step.seconds.length);
+  const tiers = chooseTiers(trips.trips, resources, step.seconds);
   return { ...packed, tiers, ...scheduleMoves(step.seconds, trips, tiers, resources) };
 }
