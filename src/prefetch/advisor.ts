@@ -31,8 +31,8 @@ interface Attempt {
 /** For each move of a plan. Stale addresses cause a few faults in every step, each time others, and no plan can help. */
 const HARMLESS_FAULTS = 0.03;
 const MIN_EVENTS_BETWEEN_LOOKS = 256;
-/** Timing costs a few percent, so it ends once the step is planned, or after this many events with no step found. */
-const MAX_TIMED_EVENTS = 200_000;
+/** Timing costs a few percent, so it ends once the step is planned, or this many events after the latest attempt. */
+const MAX_TIMED_EVENTS = 60_000;
 
 function toPlan(id: number, cycle: Cycle, { placements, moves }: Layout): Plan {
   let launch = 0;

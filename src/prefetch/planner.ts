@@ -18,6 +18,8 @@ export interface Layout extends Schedule {
 const MAX_PACKINGS = 10;
 /** Links never quite reach their rate, and a plan that counts on less leaves slack for that. */
 const RATE_MARGIN = 0.8;
+/** However fast the links, each direction's copies get this share of the step, so that a late one stalls nothing. */
+const LEAST_COPY_SHARE = 0.25;
 /** Pieces on their way may fill the card this far at first. Any further, and the frames never pack. */
 const FIRST_LINGER_SHARE = 0.96;
 /** An excess of frames up to this share is the packing's own waste. More comes from pieces that linger. */
@@ -42,12 +44,9 @@ function pack(step: Step, resources: Resources): { placements: Placement[]; fram
   for (let attempt = 0; attempt < MAX_PACKINGS && room >= Math.min(peakBytes, leastRoom); attempt++) {
     const evictions = chooseEvictions(step, room, frameBytes);
     if (!evictions) break;
-    const absences = allowForCopies(
-      step,
-      evictions,
-      lingerShare * room,
-      RATE_MARGIN * totalRate(resources, peakBytes - room),
-    );
+    const unhurried = sum(evictions, ({ bytes }) => bytes) / (LEAST_COPY_SHARE * sum(step.seconds, Number));
+    const rate = Math.min(unhurried, RATE_MARGIN * totalRate(resources, peakBytes - room));
+    const absences = allowForCopies(step, evictions, lingerShare * room, rate);
     const packed = assignFrames(step, absences, frameBytes);
     if (packed.frames <= frames) return packed;
     const excess = packed.frames - frames;

@@ -180,3 +180,29 @@ test("bad and foreign pointers get the driver's own answers", async () => {
   expect(native).toMatchObject({ copied: 9, twice: [0, INVALID_VALUE, 0, INVALID_VALUE], range: NOT_FOUND });
   expect(await answers(hooked())).toEqual(native);
 });
+
+test('an address names its block at any offset in the arguments', async () => {
+  const daemon = await standIn();
+  const launched = await boot(MACHINE).run(
+    ({ use, cu, alloc, words, addressOf, replayKernel, MiB }) => {
+      use();
+      const { handle, launch } = replayKernel();
+      const [first] = [alloc(24 * MiB), alloc(24 * MiB)];
+      const flush = () => Array.from({ length: 1024 }, () => launch(0, 0));
+      flush();
+      // The kernel's count of entries is 0, so it reads none of what follows.
+      const offsets = Array.from({ length: 40 }, (_, index) => [24 + index, 3856 - index]).flat();
+      const buffer = words(...Array(483).fill(0), 3864);
+      for (const offset of offsets) {
+        new DataView(buffer.fill(0n, 0, 483).buffer).setBigUint64(offset, BigInt(first), true);
+        const start = addressOf(buffer);
+        cu.LaunchKernel(handle, 1, 1, 1, 1, 1, 1, 0, 0, 0, words(1, start, 2, start + 3864, 0));
+      }
+      flush();
+      return offsets.length;
+    },
+    { env: hooked(daemon.env) },
+  );
+  const { records } = await daemon.heard();
+  expect(records.filter((record) => record.type === 'launch' && record.names.includes(1))).toHaveLength(launched);
+});

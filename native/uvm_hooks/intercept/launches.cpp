@@ -1,5 +1,7 @@
 #include "intercept/launches.h"
 
+#include <emmintrin.h>
+
 #include <cstring>
 #include <utility>
 
@@ -8,12 +10,25 @@ namespace {
 
 /// Looks at every offset: a packed struct can hold a pointer anywhere, and one that is missed means wrong results.
 void scan(const void* data, std::size_t bytes, Launch& launch) {
+  if (data == nullptr || bytes < sizeof(CUdeviceptr)) return;
   const Extent space = addressSpace();
-  for (std::size_t at = 0; data != nullptr && at + sizeof(CUdeviceptr) <= bytes; ++at) {
+  const auto* begin = static_cast<const char*>(data);
+  const auto look = [&](std::size_t at) {
     CUdeviceptr value = 0;
-    std::memcpy(&value, static_cast<const char*>(data) + at, sizeof value);
+    std::memcpy(&value, begin + at, sizeof value);
     if (value - space.address < space.bytes) launch.addresses.push_back(value);
+  };
+  // Arguments run to kilobytes. An address's sixth byte has one of a few values, which rules out 16 offsets at a time.
+  const __m128i lowest = _mm_set1_epi8(static_cast<char>(space.address >> 40));
+  const __m128i spread = _mm_set1_epi8(static_cast<char>(space.bytes >> 40));
+  const std::size_t offsets = bytes - sizeof(CUdeviceptr) + 1;
+  std::size_t at = 0;
+  for (; at + 16 <= offsets; at += 16) {
+    const __m128i above = _mm_sub_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(begin + at + 5)), lowest);
+    unsigned hits = _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_min_epu8(above, spread), above));
+    for (; hits != 0; hits &= hits - 1) look(at + __builtin_ctz(hits));
   }
+  for (; at < offsets; ++at) look(at);
 }
 
 Launch launchOf(const Kernel& kernel) {
