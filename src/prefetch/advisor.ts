@@ -31,8 +31,8 @@ interface Attempt {
 /** For each move of a plan. Stale addresses cause a few faults in every step, each time others, and no plan can help. */
 const HARMLESS_FAULTS = 0.03;
 const MIN_EVENTS_BETWEEN_LOOKS = 256;
-/** Timing costs a few percent, so it ends once the step is planned, or this many events after the latest attempt. */
-const MAX_TIMED_EVENTS = 60_000;
+/** Timing costs a few percent, so it ends once the step is planned exactly, and in any case after this many events. */
+const TIMED_EVENTS = { atFirst: 400_000, afterAttempt: 60_000 };
 
 function toPlan(id: number, cycle: Cycle, { placements, moves }: Layout): Plan {
   let launch = 0;
@@ -87,8 +87,8 @@ export class Advisor {
     const period = troubled || outdated || this.attempt?.exact === false ? findPeriod(events) : undefined;
     const plan = period && this.reconsider(period, resources, outdated);
 
-    const timing =
-      (this.attempt?.exact !== true || (troubled && !period)) && count - (this.attempt?.at ?? 0) < MAX_TIMED_EVENTS;
+    const timedUntil = this.attempt ? this.attempt.at + TIMED_EVENTS.afterAttempt : TIMED_EVENTS.atFirst;
+    const timing = (this.attempt?.exact !== true || (troubled && !period)) && count < timedUntil;
     const advice = { ...(plan && { plan }), ...(timing !== this.timing && { timing }) };
     this.timing = timing;
     return advice;

@@ -103,3 +103,9 @@ test('there is no plan for a launch that is wider than the card, or an overflow 
   expect(planStep(step, { ...resourcesFor(step, 1), frames: 3 })).toBeUndefined();
   expect(planStep(step, { ...resourcesFor(step, 0.5), hostLimitBytes: 300 * MiB })).toBeUndefined();
 });
+
+test('a card that is always full keeps room for copies to run ahead in', () => {
+  const blocks = Array.from({ length: 24 }, (_, at) => ({ bytes: 64 * MiB, uses: [at], dies: Infinity, offset: 0 }));
+  const step = { seconds: Array(24).fill(1e-3), blocks };
+  expect(planStep(step, resourcesFor(step, 2 / 3)).stepSeconds).toBeLessThan(1.1 * 0.024);
+});
