@@ -12,7 +12,13 @@ export interface JobOptions {
   gpuMemory?: number;
   hostMemory?: number;
   reportMemory?: number;
-  mode?: 'paged' | 'in-place';
+  /** Allocations of this size or more are paged. */
+  blockThreshold?: number;
+  mode?: 'paged' | 'check' | 'in-place';
+  /** The job's share of a contended card or donor, against other jobs' weights. */
+  weight?: number;
+  /** Keeps a copy on the host of all that is on a donor. */
+  writeThrough?: boolean;
   allocator?: 'auto' | 'keep';
   quiet?: boolean;
   policy?: string;
@@ -61,7 +67,10 @@ export function jobEnvironment(options: JobOptions, base: NodeJS.ProcessEnv = pr
     HUVM_GPU_MEMORY: options.gpuMemory,
     HUVM_HOST_MEMORY: options.hostMemory,
     HUVM_REPORT_MEMORY: options.reportMemory,
+    HUVM_BLOCK_THRESHOLD: options.blockThreshold,
     HUVM_MODE: options.mode,
+    HUVM_WEIGHT: options.weight,
+    HUVM_WRITE_THROUGH: options.writeThrough ? 1 : undefined,
     HUVM_QUIET: options.quiet ? 1 : undefined,
     HUVM_POLICY: options.policy,
     HUVM_LOOPBACK_PEER: options.loopbackPeer?.join(),

@@ -31,3 +31,13 @@ test('--allocator keep adds only LD_PRELOAD and HUVM_* variables', () => {
     HUVM_LOOPBACK_PEER: '1,2',
   });
 });
+
+test('each option has its variable, and a switch that is off has none', () => {
+  expect(added({}, { mode: 'check', weight: 2.5, writeThrough: true, blockThreshold: 4096 })).toMatchObject({
+    HUVM_MODE: 'check',
+    HUVM_WEIGHT: '2.5',
+    HUVM_WRITE_THROUGH: '1',
+    HUVM_BLOCK_THRESHOLD: '4096',
+  });
+  expect(added({}, { writeThrough: false })).not.toHaveProperty('HUVM_WRITE_THROUGH');
+});
