@@ -6,9 +6,7 @@
 #include <utility>
 
 namespace huvm {
-namespace {
 
-/// Looks at every offset: a packed struct can hold a pointer anywhere, and one that is missed means wrong results.
 void scan(const void* data, std::size_t bytes, Launch& launch) {
   if (data == nullptr || bytes < sizeof(CUdeviceptr)) return;
   const Extent space = addressSpace();
@@ -59,6 +57,8 @@ Launch readArguments(CUfunction function, void** parameters, void** extra) {
   return launch;
 }
 
+namespace {
+
 /// A captured launch does not run now. Launching its graph names every block.
 bool passesThrough(CUstream stream) {
   const Process& process = Process::get();
@@ -97,11 +97,11 @@ CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
   return result;
 }
 
+}  // namespace
+
 CUresult serve(Launch launch, CUstream stream, Call call) {
   return serve(std::move(launch), stream, [&](bool) { return call(); });
 }
-
-}  // namespace
 
 CUresult launchKernel(Call call, CUstream stream, CUfunction function, void** parameters, void** extra) {
   if (passesThrough(stream) || function == nullptr) return call();

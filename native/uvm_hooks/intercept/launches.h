@@ -21,7 +21,16 @@ class Call {
   CUresult (*run_)(const void*);
 };
 
+/// A launch that names nothing yet.
+Launch launchOf(const Kernel& kernel);
+/// Adds the addresses in `data`. Looks at every offset, since a packed struct can hold a pointer anywhere.
+void scan(const void* data, std::size_t bytes, Launch& launch);
+/// Called without the paging mutex.
+Launch readArguments(CUfunction function, void** parameters, void** extra);
+
 // Streams have been through explicitStream.
+/// Makes the call once the launch's blocks are there. The stream must not be under capture.
+CUresult serve(Launch launch, CUstream stream, Call call);
 CUresult launchKernel(Call call, CUstream stream, CUfunction function, void** parameters, void** extra);
 CUresult launchKernelEx(CUresult (*real)(const CUlaunchConfig*, CUfunction, void**, void**), bool perThread,
                         const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra);
