@@ -38,8 +38,9 @@ class HookConnection {
     if (!policy) throw new ProtocolError(`HUVM_POLICY is not one of ${POLICIES.join(', ')}`);
     if (!card) throw new ProtocolError("the job's GPU is not one of this daemon's");
     if (hello.donors.length > MAX_DONORS) throw new ProtocolError(`a job can have at most ${MAX_DONORS} donors`);
-    const names = { job: hello.job.slice(0, MAX_NAME_LENGTH), command: hello.command.slice(0, MAX_NAME_LENGTH) };
-    this.tenant = new Tenant({ ...hello, ...names }, policy, card, addon().peerCredentials(descriptorOf(socket)));
+    const peer = addon().peerCredentials(descriptorOf(socket));
+    const [job, command] = [hello.job || String(peer.pid), hello.command].map((text) => text.slice(0, MAX_NAME_LENGTH));
+    this.tenant = new Tenant({ ...hello, job, command }, policy, card, peer);
     // The leases come last, because the job waits for them alone.
     if (!usesPlans(policy)) this.send(encodeTiming(false));
     daemon.admit(this.tenant, () => this.sendLeases());

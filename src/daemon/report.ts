@@ -15,8 +15,9 @@ export function welcomeOf({ gpus, lender }: Daemon): Welcome {
 function contextOf({ hello, policy, peer, stats, leases }: Tenant): ContextStatus {
   const { budgetBytes, liveBytes, peakBytes, cardBytes, hostBytes } = stats;
   const { launches, faults, mappingCalls, bytes, planId } = stats;
+  const { state, busy, prefetches, stallNs, donorTraffic, hostLimitBytes } = stats;
   return {
-    ...{ pid: peer.pid, gpu: hello.gpu, policy, hostLimitBytes: hello.hostLimitBytes },
+    ...{ pid: peer.pid, gpu: hello.gpu, policy, state, busy, prefetches, stallNs, donorTraffic, hostLimitBytes },
     ...{ budgetBytes, liveBytes, peakBytes, cardBytes, hostBytes, launches, faults, mappingCalls, bytes, planId },
     donors: hello.donors.map(({ gpu, loopbackBytes }, place) => ({
       gpu,

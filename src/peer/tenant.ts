@@ -8,7 +8,10 @@ const BUSY_MS = 10_000;
 
 const NO_STATS: Stats = {
   type: 'stats',
+  state: 'running',
+  busy: false,
   budgetBytes: 0,
+  hostLimitBytes: 0,
   frames: 0,
   liveBytes: 0,
   peakBytes: 0,
@@ -18,8 +21,11 @@ const NO_STATS: Stats = {
   failedDonors: [],
   launches: 0,
   faults: 0,
+  prefetches: 0,
+  stallNs: 0,
   mappingCalls: 0,
   bytes: { toPeer: 0, fromPeer: 0, toHost: 0, fromHost: 0 },
+  donorTraffic: [],
   planId: 0,
 };
 

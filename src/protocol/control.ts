@@ -57,7 +57,6 @@ export interface ContextStatus extends Omit<Stats, 'type' | 'frames' | 'donorByt
   pid: number;
   gpu: string;
   policy: string;
-  hostLimitBytes: number;
   donors: { gpu: string; loopback: boolean; leaseBytes: number; heldBytes: number; failed: boolean }[];
 }
 

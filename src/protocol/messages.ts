@@ -13,29 +13,54 @@ export enum Tag {
   plan,
   timing,
   synced,
+  limits,
+  /** The same in every version of the protocol, so that a hook of another version can say why it is alone. */
+  refusal = 63,
 }
 
 /** The first message. `version` is its first number in every version of the protocol. */
 export interface Hello {
   type: 'hello';
   version: number;
-  /** Shared by all processes of one `huvm run`. */
+  /** `HUVM_JOB`, which all processes of one `huvm run` share. Empty if it is not set. */
   job: string;
   command: string;
   /** The UUID of the job's card, as NVML writes it. */
   gpu: string;
   /** `HUVM_POLICY`; empty means `full`. */
   policy: string;
+  /** `HUVM_WEIGHT`, to a thousandth. */
+  weight: number;
   frameBytes: number;
+  /** `HUVM_GPU_MEMORY`, or 0. No budget from the daemon takes the hook past it. */
+  gpuMemoryBytes: number;
+  /** `HUVM_HOST_MEMORY` if `ownHostLimit`, else the hook's default. The daemon can only lower it. */
   hostLimitBytes: number;
+  ownHostLimit: boolean;
   /** The GPUs that the hook can reach and may borrow from. A loopback donor is `loopbackBytes` of the card itself. */
   donors: { gpu: string; loopbackBytes: number }[];
 }
 
-/** Sent after each batch of records, and at least twice a second. Counters run from the context's start. */
+/** `refused` answers a request to suspend for which the host has no room, until the request is withdrawn. */
+export const STATES = ['running', 'suspending', 'suspended', 'refused'] as const;
+
+/** Bytes between the card and a donor over NVLink, and between that donor and the host over the donor's own link. */
+export interface DonorTraffic {
+  toDonor: number;
+  fromDonor: number;
+  toHost: number;
+  fromHost: number;
+}
+
+/** Sent after `hello`, after each batch of records, and at least twice a second. Counters run from the context's start. */
 export interface Stats {
   type: 'stats';
+  state: (typeof STATES)[number];
+  /** Whether it has made calls, or had work on the GPU, since its last stats. */
+  busy: boolean;
+  /** The limits in force. They stay above the daemon's while the job could not otherwise keep what it was granted. */
   budgetBytes: number;
+  hostLimitBytes: number;
   /** How many frames blocks can have: the budget, less what small allocations have taken. */
   frames: number;
   liveBytes: number;
@@ -48,8 +73,14 @@ export interface Stats {
   failedDonors: number[];
   launches: number;
   faults: number;
+  /** Blocks that had been evicted, and were back or on their way when a launch named them. */
+  prefetches: number;
+  /** How long the job's streams have waited for paging. It is estimated from a sample of its calls. */
+  stallNs: number;
   mappingCalls: number;
+  /** `toHost` and `fromHost` include what took a donor's link. */
   bytes: { toPeer: number; fromPeer: number; toHost: number; fromHost: number };
+  donorTraffic: DonorTraffic[];
   /** The plan in force, or 0. */
   planId: number;
 }
@@ -62,6 +93,11 @@ export type HookMessage =
   /** Asks for `synced` once all that came before has been acted on, and every answer to it sent. */
   | { type: 'sync' };
 
+function stateOf(index: number): Stats['state'] {
+  if (index >= STATES.length) throw new ProtocolError(`unknown state ${index}`);
+  return STATES[index];
+}
+
 export function decodeHookMessage(body: Uint8Array): HookMessage {
   const reader = new Reader(body);
   const next = (): number => reader.number();
@@ -72,15 +108,28 @@ export function decodeHookMessage(body: Uint8Array): HookMessage {
       if (version !== PROTOCOL_VERSION) {
         throw new ProtocolError(`the hook speaks protocol ${version}, and this daemon ${PROTOCOL_VERSION}`);
       }
-      const [job, command, gpu, policy] = [reader.text(), reader.text(), reader.text(), reader.text()];
-      const [frameBytes, hostLimitBytes] = [next(), next()];
-      const donors = reader.list(() => ({ gpu: reader.text(), loopbackBytes: next() }));
-      return { type: 'hello', version, job, command, gpu, policy, frameBytes, hostLimitBytes, donors };
+      return {
+        type: 'hello',
+        version,
+        job: reader.text(),
+        command: reader.text(),
+        gpu: reader.text(),
+        policy: reader.text(),
+        weight: next() / 1000,
+        frameBytes: next(),
+        gpuMemoryBytes: next(),
+        hostLimitBytes: next(),
+        ownHostLimit: next() !== 0,
+        donors: reader.list(() => ({ gpu: reader.text(), loopbackBytes: next() })),
+      };
     }
     case Tag.stats:
       return {
         type: 'stats',
+        state: stateOf(next()),
+        busy: next() !== 0,
         budgetBytes: next(),
+        hostLimitBytes: next(),
         frames: next(),
         liveBytes: next(),
         peakBytes: next(),
@@ -90,8 +139,11 @@ export function decodeHookMessage(body: Uint8Array): HookMessage {
         failedDonors: reader.list(next),
         launches: next(),
         faults: next(),
+        prefetches: next(),
+        stallNs: next(),
         mappingCalls: next(),
         bytes: { toPeer: next(), fromPeer: next(), toHost: next(), fromHost: next() },
+        donorTraffic: reader.list(() => ({ toDonor: next(), fromDonor: next(), toHost: next(), fromHost: next() })),
         planId: next(),
       };
     case Tag.records:
@@ -104,14 +156,33 @@ export function decodeHookMessage(body: Uint8Array): HookMessage {
 }
 
 /**
- * What the hook may hold on each donor of its `hello`, in that order, for the next `validMs`. This is also the answer
- * to `hello`, which a starting job waits for briefly so that its first evictions can go to peers. `lentBytes` is
- * what borrowers hold of the job's own card, which its default budget counts as free.
+ * What the hook may hold on each donor of its `hello`, in that order, for the next `validMs`. This is also the last
+ * answer to `hello`, which a starting job waits for briefly so that its first evictions can go to peers. `lentBytes` is
+ * what borrowers hold of the job's own card, which its default budget counts as free unless `limits` came first.
+ * A donor is `busy` while a job of its own pages, and its link to the host is then spared what can wait.
  */
-export const encodeLeases = (bytes: readonly number[], validMs: number, lentBytes: number): Buffer => {
+export const encodeLeases = (
+  bytes: readonly number[],
+  validMs: number,
+  lentBytes: number,
+  busy: readonly boolean[] = [],
+): Buffer => {
   const writer = new Writer().number(Tag.leases, validMs, lentBytes);
-  return writer.list(bytes, (lease) => writer.number(lease)).finish();
+  return writer.list([...bytes.keys()], (at) => writer.number(bytes[at], Number(busy[at] ?? false))).finish();
 };
+
+export interface Limits {
+  budgetBytes: number;
+  hostLimitBytes: number;
+  suspended: boolean;
+}
+
+/** The hook moves towards them on its own thread, whether or not the job launches anything. */
+export const encodeLimits = ({ budgetBytes, hostLimitBytes, suspended }: Limits): Buffer =>
+  new Writer().number(Tag.limits, budgetBytes, hostLimitBytes, Number(suspended)).finish();
+
+/** Why the daemon is about to hang up. The hook prints it, and goes on alone. */
+export const encodeRefusal = (reason: string): Buffer => new Writer().number(Tag.refusal).text(reason).finish();
 
 /** Turns the timing of launches and copies on or off. It costs a few percent, and starts out on. */
 export const encodeTiming = (on: boolean): Buffer => new Writer().number(Tag.timing, Number(on)).finish();

@@ -16,7 +16,7 @@ test('a client that breaks the protocol is cut off with a log line, and the daem
     [Buffer.alloc(4), /ends too early/],
     [new Writer().number(Tag.sync).finish(), /not hello/],
     [hello(PROTOCOL_VERSION + 1).finish(), /speaks protocol/],
-    [hello(PROTOCOL_VERSION).text('GPU-x').text('').number(1, 1, 0).finish(), /not one of this daemon's/],
+    [hello(PROTOCOL_VERSION).text('GPU-x').text('').number(1, 1, 0, 1, 0, 0).finish(), /not one of this daemon's/],
   ];
   for (const [bytes, reason] of cases) {
     const client = connect(socket).resume();

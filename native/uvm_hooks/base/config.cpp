@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cctype>
+#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <string_view>
@@ -54,6 +55,14 @@ std::optional<std::size_t> size(const char* name) {
 
 bool flag(const char* name) { return variable(name, "0") != "0"; }
 
+double weight() {
+  const std::string text = variable("HUVM_WEIGHT", "1");
+  double value = 0;
+  const bool whole = std::from_chars(text.data(), text.data() + text.size(), value).ptr == text.data() + text.size();
+  if (!whole || !(value >= 0.001 && value <= 1000)) refuse("HUVM_WEIGHT", "a number from 0.001 to 1000");
+  return value;
+}
+
 Config read() {
   Config result;
   result.gpuMemory = size("HUVM_GPU_MEMORY");
@@ -64,10 +73,12 @@ Config read() {
   }
   result.donorGpus = splitAtCommas(variable("HUVM_DONOR_GPUS"));
   result.socket = variable("HUVM_SOCKET", "/run/huvm/huvm.sock");
-  result.job = variable("HUVM_JOB", std::to_string(getpid()));
+  result.job = variable("HUVM_JOB");
+  result.weight = weight();
   result.policy = variable("HUVM_POLICY");
   result.recorder = variable("HUVM_RECORDER");
   result.recorderTimed = flag("HUVM_RECORDER_TIMED");
+  result.writeThrough = flag("HUVM_WRITE_THROUGH");
   result.lockstep = flag("HUVM_LOCKSTEP");
   result.quiet = flag("HUVM_QUIET");
   const std::string mode = variable("HUVM_MODE", "paged");

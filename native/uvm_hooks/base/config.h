@@ -16,10 +16,12 @@ struct Config {
   std::vector<std::string> donorGpus;
   std::string socket;
   std::string job;
+  double weight = 1;
   std::string policy;
   std::string recorder;
   bool recorderTimed = false;
   bool inPlace = false;
+  bool writeThrough = false;
   bool lockstep = false;
   bool quiet = false;
 };

@@ -19,14 +19,28 @@ constexpr Place kFirstDonor = 2;
 /// src/protocol/records.ts describes them and their fields.
 enum class Record : std::uint8_t { reset, alloc, free, launch, kernel, copy, mapped, plan, launchTime, copyTime };
 
-struct Counters {
-  std::uint64_t launches = 0;
-  std::uint64_t faults = 0;
-  std::uint64_t mappingCalls = 0;
+/// Bytes copied.
+struct Traffic {
   std::uint64_t toPeer = 0;
   std::uint64_t fromPeer = 0;
   std::uint64_t toHost = 0;
   std::uint64_t fromHost = 0;
+
+  void add(Place from, Place to, std::size_t bytes) {
+    if (from == kHost) fromHost += bytes;
+    if (to == kHost) toHost += bytes;
+    if (from == kCard && to != kHost) toPeer += bytes;
+    if (to == kCard && from != kHost) fromPeer += bytes;
+  }
+};
+
+/// src/protocol/messages.ts describes them.
+struct Counters : Traffic {
+  std::uint64_t launches = 0;
+  std::uint64_t faults = 0;
+  std::uint64_t prefetches = 0;
+  std::uint64_t stallNs = 0;
+  std::uint64_t mappingCalls = 0;
 };
 
 /// What a pager saw and did since the link last took it. The hot path only appends.
@@ -38,10 +52,7 @@ class Journal {
   }
 
   void copied(Place from, Place to, std::size_t bytes) {
-    if (from == kHost) counters.fromHost += bytes;
-    if (to == kHost) counters.toHost += bytes;
-    if (from == kCard && to != kHost) counters.toPeer += bytes;
-    if (to == kCard && from != kHost) counters.fromPeer += bytes;
+    counters.add(from, to, bytes);
     add(Record::copy, from, to, bytes);
   }
 

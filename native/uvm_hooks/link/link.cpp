@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <cmath>
 #include <csignal>
 
 #include "base/config.h"
@@ -100,9 +101,12 @@ void Link::greet(Socket& socket) {
   const Card& card = arena.card;
   Writer hello;
   hello.number(kProtocolVersion).text(config().job).text(commandLine()).text(card.uuid).text(config().policy);
-  hello.number(card.frameBytes, card.hostLimitBytes, card.donors.size());
+  hello.number(std::lround(config().weight * 1000), card.frameBytes, config().gpuMemory.value_or(0));
+  hello.number(card.hostLimitBytes, config().hostMemory.has_value(), card.donors.size());
   for (const DonorOffer& donor : card.donors) hello.text(donor.uuid).number(donor.loopbackBytes);
   socket.send(Message::hello, hello.bytes);
+  const Lock lock(pagingMutex());
+  socket.send(Message::stats, stats());
 }
 
 void Link::report(bool withStats) {
@@ -146,10 +150,18 @@ std::string Link::stats() {
     held.push_back(donor.store.heldBytes());
   }
   Writer writer;
-  writer.number(arena.card.budgetBytes, excess(frames.limit(), frames.reserved()), arena.liveBytes, arena.peakBytes);
+  const bool busy = std::exchange(callsAtStats_, arena.calls) != arena.calls;
+  writer.number(0, busy, arena.card.budgetBytes, arena.card.hostLimitBytes);
+  writer.number(excess(frames.limit(), frames.reserved()), arena.liveBytes, arena.peakBytes);
   writer.number(frames.cardBytes(), arena.tiers.hostBytes()).list(held).list(failed);
-  writer.number(counters.launches, counters.faults, counters.mappingCalls);
-  writer.number(counters.toPeer, counters.fromPeer, counters.toHost, counters.fromHost, arena.guide.planId());
+  writer.number(counters.launches, counters.faults, counters.prefetches, counters.stallNs, counters.mappingCalls);
+  const auto write = [&](const Traffic& bytes) {
+    writer.number(bytes.toPeer, bytes.fromPeer, bytes.toHost, bytes.fromHost);
+  };
+  write(counters);
+  writer.number(held.size());
+  for (const Donor& donor : arena.tiers.donors()) write(donor.traffic);
+  writer.number(arena.guide.planId());
   return std::move(writer.bytes);
 }
 
@@ -164,7 +176,8 @@ void Link::listen(Message until, Clock::time_point deadline) {
       if (type == until) return;
     }
   } catch (const ProtocolError& error) {
-    say("going on without the daemon for a while: %s", error.reason);
+    if (std::exchange(complaint_, error.reason) != error.reason)
+      say("going on without the daemon: %s", complaint_.c_str());
     daemon_.close();
     nextConnect_ = Clock::now() + 10s;
   }
@@ -175,7 +188,7 @@ void Link::apply(Message type, Reader& reader) {
     leasesEnd_ = Clock::now() + std::chrono::milliseconds(reader.below(std::uint64_t{1} << 32));
     const std::size_t lentBytes = reader.number();
     std::vector<std::size_t> bytes(reader.count());
-    for (std::size_t& lease : bytes) lease = reader.number();
+    for (std::size_t& lease : bytes) lease = reader.number(), reader.number();
     // Nobody else can see the arena yet.
     if (!started_ && !config().gpuMemory) arena.card.budgetBytes += lentBytes;
     setLeases(bytes);
@@ -183,6 +196,11 @@ void Link::apply(Message type, Reader& reader) {
     auto follower = std::make_unique<Follower>(Plan::decode(reader, arena.card));
     const Lock lock(pagingMutex());
     if (!config().inPlace) arena.guide.offer(std::move(follower));
+  } else if (type == Message::limits) {
+    const std::size_t budgetBytes = reader.number();
+    if (!started_) arena.card.budgetBytes = std::min(budgetBytes, config().gpuMemory.value_or(SIZE_MAX));
+  } else if (type == Message::refusal) {
+    throw ProtocolError{std::string(reader.text())};
   } else if (type == Message::timing) {
     timing_ = reader.number() != 0;
   } else if (type != Message::synced) {

@@ -48,6 +48,9 @@ class Link {
   bool streaming_ = false;
   bool timing_ = true;
   bool started_ = false;
+  /// Why the daemon was last given up on, so that it is said once.
+  std::string complaint_;
+  std::uint64_t callsAtStats_ = 0;
   std::uint64_t callsAtExchange_ = 0;
   Clock::time_point nextConnect_;
   Clock::time_point nextStats_;

@@ -5,16 +5,28 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace huvm {
 
 constexpr std::uint64_t kProtocolVersion = 1;
 constexpr std::size_t kMaxMessageBytes = std::size_t{16} << 20;
 
-enum class Message : std::uint8_t { hello = 1, records, stats, sync, leases, plan, timing, synced };
+enum class Message : std::uint8_t {
+  hello = 1,
+  records,
+  stats,
+  sync,
+  leases,
+  plan,
+  timing,
+  synced,
+  limits,
+  refusal = 63
+};
 
 struct ProtocolError {
-  const char* reason;
+  std::string reason;
 };
 
 class Writer {
@@ -70,6 +82,12 @@ class Reader {
 
   /// A list's length. Every item takes at least a byte.
   std::size_t count() { return below(rest_.size()); }
+
+  std::string_view text() {
+    const std::size_t bytes = number();
+    if (bytes > rest_.size()) throw ProtocolError{"a text is cut short"};
+    return std::exchange(rest_, rest_.substr(bytes)).substr(0, bytes);
+  }
 
  private:
   std::string_view rest_;

@@ -39,6 +39,7 @@ class Donor {
   void setLease(std::size_t bytes) { leaseBytes_ = bytes; }
 
   Store store;
+  Traffic traffic;
   /// Between the card and the donor, on the job's side.
   Lanes nvlink;
   /// Between the donor and the host, in the donor's context, so that they take the donor's own link.

@@ -112,6 +112,8 @@ void Tiers::copy(Stream& lane, End from, End to, Fences& busy) {
   stopwatch_.stopCopy(start, lane, from.place, to.place, bytes);
   lane.mark();
   journal_.copied(from.place, to.place, bytes);
+  const Place far = std::max(from.place, to.place);
+  if (far >= kFirstDonor) donors_[far - kFirstDonor].traffic.add(from.place, to.place, bytes);
 }
 
 bool Tiers::pinAhead(std::size_t overflowBytes) {
