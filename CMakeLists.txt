@@ -9,6 +9,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra)
 include_directories(native)
 
+add_subdirectory(native/portable)
 add_subdirectory(native/uvm_hooks)
 
 # Only cmake-js knows where Node's headers are.
@@ -16,3 +17,5 @@ if(CMAKE_JS_VERSION)
   add_subdirectory(native/addon)
 endif()
 add_subdirectory(native/emulator)
+# Like the real driver, its stand-in loads wherever the hook does.
+target_link_libraries(emulated-cuda PRIVATE portable)

@@ -17,6 +17,8 @@ export interface Site {
   /** The UUIDs of the GPUs that may lend (default: all), and the most that each lends. */
   donorGpus?: string[];
   spareBytes?: number;
+  /** Jobs on an emulated machine then do not wait for the daemon, as on a real one, and runs do not repeat exactly. */
+  realTime?: boolean;
 }
 
 export interface Job {
@@ -121,6 +123,12 @@ export class Testbed {
     }));
   }
 
+  async restartDaemon(): Promise<void> {
+    await (await this.daemon()).stop('SIGKILL');
+    this.started = undefined;
+    await this.daemon();
+  }
+
   async run(job: Job): Promise<Outcome> {
     const name = `job${this.jobs++}`;
     const env = { ...this.machineVariables(job.sharedClock), ...job.env };
@@ -130,8 +138,9 @@ export class Testbed {
     await this.daemon();
     // The hook's default would be a share of the real machine's memory, which an emulated job does not use.
     const hostMemory = machine && Math.floor(machine.hostMemory * 0.75);
+    const lockstep = machine && !this.site.realTime ? { HUVM_LOCKSTEP: '1' } : {};
     const options = { socket: this.socket, job: name, hostMemory, donorGpus, ...job.hook };
-    Object.assign(env, jobEnvironment(options, { ...process.env, ...env }), machine && { HUVM_LOCKSTEP: '1' });
+    Object.assign(env, jobEnvironment(options, { ...process.env, ...env }), lockstep);
     if (!job.listen) return execute({ ...job, env });
 
     let recording: Recording | undefined;

@@ -5,50 +5,41 @@ import { mean } from '../measure.js';
 import { budgetFor } from '../runner.js';
 import { type Site, Testbed } from '../testbed.js';
 import { traceWorkload } from '../workloads.js';
-import type { Lab } from './lab.js';
-import type { Run } from './run.js';
+import { atLeast, atMost, failed, type Finding, holds, note, round } from '../findings.js';
+import type { Lab, Script } from './lab.js';
+import { REVOKE } from './revoke.js';
+import { DRIVER_SLACK_BYTES, driverBytesOf, sameLosses, type Run } from './run.js';
+import { SHARE } from './share.js';
+import { nativeOf } from './spec.js';
+import { SUSPEND } from './suspend.js';
 
-export interface Finding {
-  what: string;
-  value: string;
-  limit: string;
-  /** Absent for a figure that has no limit. */
-  ok?: boolean;
-}
-
-/** Each promise gives rows of its own, so that one failed run does not hide the others' figures. */
-type Check = (lab: Lab) => Promise<Finding[]>[];
+/**
+ * Each promise gives rows of its own, so that one failed run does not hide the others' figures. A check of several jobs
+ * can be held to some of them.
+ */
+type Check = (lab: Lab, jobs?: string[]) => Promise<Finding[]>[];
 
 const MODELS = ['resnet101', 'vgg16', 'gpt2', 'llama', 'bert'];
-/** What the driver takes for the hook's streams, events and page tables, beyond what it takes natively. */
-const DRIVER_SLACK_BYTES = 64 * MiB;
-
-const round = (value: number): string => String(Number(value.toPrecision(4)));
-const note = (what: string, value: number): Finding => ({ what, value: round(value), limit: '' });
-const atMost = (what: string, value: number, limit: number): Finding => ({
-  ...note(what, value),
-  limit: `<= ${round(limit)}`,
-  ok: value <= limit,
-});
-const atLeast = (what: string, value: number, limit: number): Finding => ({
-  ...note(what, value),
-  limit: `>= ${round(limit)}`,
-  ok: value >= limit,
-});
-const holds = (what: string, ok: boolean): Finding => ({ what, value: ok ? 'yes' : 'no', limit: 'yes', ok });
 
 const using = async (lab: Lab, names: string[], judge: (...runs: Run[]) => Finding[]): Promise<Finding[]> =>
   judge(...(await Promise.all(names.map((name) => lab.run(name)))));
 
 /** Judges a run next to its job's native run. */
 const beside = (lab: Lab, name: string, judge: (run: Run, native: Run) => Finding[]): Promise<Finding[]> =>
-  using(lab, [name, `${name.split(':')[0]}:native`], judge);
+  using(lab, [name, nativeOf(name.split(':')[0])], judge);
 
-const sameLosses = (run: Run, native: Run): Finding =>
-  holds(
-    `${run.name}: ${run.losses.length} losses bit-identical`,
-    run.losses.length > 0 && run.losses.every((loss, step) => loss === native.losses[step]),
-  );
+async function steered(lab: Lab, name: string, script: Script): Promise<Finding[]> {
+  const [native, scene] = await Promise.all([lab.attempt(nativeOf('resnet101')), lab.play(name, script)]);
+  const failures = [
+    native.failure,
+    scene.failure,
+    ...scene.runs.map(({ name, failure }) => failure && `${name} ${failure}`),
+  ];
+  return [
+    ...[...new Set(failures)].flatMap((what) => (what ? [failed(what)] : [])),
+    ...script.judge(scene, native, lab.card),
+  ];
+}
 
 /** Reads Python's `float.hex()`. Infinity and NaN give NaN, which meets no limit. */
 export function parseHexFloat(text: string): number {
@@ -75,7 +66,7 @@ const steady = (run: Run, native: Run, limit: number): Finding[] => [
 ];
 
 function withinBudget({ name, cardBytes, budgetBytes = 0 }: Run, native: Run): Finding {
-  const driverBytes = native.cardBytes - native.heldBytes;
+  const driverBytes = driverBytesOf(native);
   const what = `${name}: MiB on the card (driver ${formatSize(driverBytes)})`;
   const finding = atMost(what, cardBytes / MiB, (budgetBytes + driverBytes + DRIVER_SLACK_BYTES) / MiB);
   return { ...finding, ok: finding.ok && cardBytes > 0 };
@@ -135,22 +126,22 @@ export const CHECKS: Record<string, Check> = {
       ],
     ),
   ],
-  bound: (lab) => [
-    ...MODELS.map((job) => using(lab, [`${job}:1.5`], (run) => [atMost(`${job}: step / bound`, overBound(run), 1.5)])),
+  bound: (lab, jobs = MODELS) => [
+    ...jobs.map((job) => using(lab, [`${job}:1.5`], (run) => [atMost(`${job}: step / bound`, overBound(run), 1.5)])),
     using(
       lab,
-      MODELS.map((job) => `${job}:1.5`),
+      jobs.map((job) => `${job}:1.5`),
       (...runs) => [atMost('geometric mean', Math.exp(mean(runs.map((run) => Math.log(overBound(run))))), 1.3)],
     ),
   ],
-  peer: (lab) =>
-    MODELS.map((job) =>
+  peer: (lab, jobs = MODELS) =>
+    jobs.map((job) =>
       beside(lab, `${job}:1.5:loopback`, (run, native) => [
         atLeast(`${job}: share of native speed`, native.stepMs / run.stepMs, job === 'resnet101' ? 0.95 : 0.9),
       ]),
     ),
-  overhead: (lab) =>
-    MODELS.map((job) =>
+  overhead: (lab, jobs = MODELS) =>
+    jobs.map((job) =>
       beside(lab, `${job}:fits`, (run, native) => [atMost(`${job}: step / native`, run.stepMs / native.stepMs, 1.02)]),
     ),
   launch: (lab) => [
@@ -161,8 +152,9 @@ export const CHECKS: Record<string, Check> = {
   ],
   start: (lab) => [
     // Until the plan is mapped a job pages on demand, so what the mapping costs is the time beyond that.
-    using(lab, ['gpt2:1.5', 'gpt2:1.5:demand:--steps=8'], (run, demand) => [
-      note('gain over demand', demand.stepMs / run.stepMs),
+    using(lab, ['gpt2:1.5', 'gpt2:1.5:demand:--steps=5'], (run, demand) => [
+      // With no plan in force there would be nothing to lose.
+      atLeast('gain over demand', demand.stepMs / run.stepMs, 1.1),
       atMost(
         'seconds lost to mapping the plan',
         run.stepsMs.slice(2).reduce((lost, ms) => lost + Math.max(0, ms - demand.stepMs), 0) / 1000,
@@ -177,24 +169,21 @@ export const CHECKS: Record<string, Check> = {
         note(`${ratio}x: ms a step`, run.stepMs),
       ]),
     ),
-  loops: (lab) =>
-    ['bert-random', 'resnet50-epochs'].map((job) =>
+  loops: (lab, jobs = ['bert-random', 'resnet50-epochs']) =>
+    jobs.map((job) =>
       using(lab, [`${job}:1.5:loopback`, `${job}:1.5:loopback:demand-peer`], (run, demand) => [
         atMost(`${job}: step / demand-peer's`, run.stepMs / demand.stepMs, 1),
       ]),
     ),
   stages: (lab) => [
-    beside(lab, 'resnet101:1.5:loopback=512m,512m', (run, native) => [
+    beside(lab, 'resnet101:1.5:loopback=512m,512m:untimed:--steps=14', (run, native) => [
       sameLosses(run, native),
-      holds(`bytes go between host and donors (${formatSize(run.stagedBytes)})`, run.stagedBytes > 0),
+      holds(`bytes go from the host to donors (${formatSize(run.stagedBytes)})`, run.stagedBytes > 0),
     ]),
   ],
-  revoke: (lab) => [
-    using(lab, ['resnet101:1.5:loopback:revoke:--steps=60', 'resnet101:native:--steps=60'], (run, native) => [
-      sameLosses(run, native),
-      atLeast('times that the leases went back', run.revocations ?? 0, 20),
-    ]),
-  ],
-  emulator: (lab) =>
-    ['resnet101', 'vgg16', 'llama'].flatMap((job) => [prediction(lab, job, 'demand'), prediction(lab, job, 'full')]),
+  revoke: (lab) => [steered(lab, 'revoke', REVOKE)],
+  share: (lab) => [steered(lab, 'share', SHARE)],
+  suspend: (lab) => [steered(lab, 'suspend', SUSPEND)],
+  emulator: (lab, jobs = ['resnet101', 'vgg16', 'llama']) =>
+    jobs.flatMap((job) => [prediction(lab, job, 'demand'), prediction(lab, job, 'full')]),
 };

@@ -1,8 +1,8 @@
 // Runs training jobs on the one real card. Each run happens once, however many checks ask for it.
-import { existsSync, writeFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
-import { UserError } from '../../src/errors.js';
+import { messageOf, UserError } from '../../src/errors.js';
 import { packageRoot, script } from '../../src/paths.js';
 import { Nvml } from '../../src/peer/nvml.js';
 import { GiB } from '../../src/sizes.js';
@@ -14,10 +14,12 @@ import { countLaunches, countSteps, measuredPart, peakBytes, type Trace } from '
 import { writeTrace } from '../../src/trace/write.js';
 import type { Card } from '../card.js';
 import { execute, type Job, type Outcome, Testbed } from '../testbed.js';
-import { revokeRepeatedly } from './revoke.js';
-import { type Run, summarize } from './run.js';
-import { JOBS, parseSpec, type Spec } from './spec.js';
-import { watchCard } from './watch.js';
+import type { Finding } from '../findings.js';
+import { KEPT_LOG_LENGTH, type Run, summarize } from './run.js';
+import { JOBS, parseSpec, type Spec, tracedJob } from './spec.js';
+import { type Scene, Stage } from './stage.js';
+import { Trainer } from './trainer.js';
+import { Turns } from './turns.js';
 
 export interface LabOptions {
   out: string;
@@ -30,10 +32,29 @@ export interface LabOptions {
   signal: AbortSignal;
 }
 
-interface Turn extends Pick<Run, 'cardBytes' | 'revocations'> {
-  outcome: Outcome;
+/** What jobs do with their turn on the card. */
+interface Direction {
+  /** The settings of each, by its name. */
+  runs: Record<string, string>;
+  /** Has another process take all of the card but this share of one job's peak. */
+  freeShare?: number;
+  direct: (stage: Stage) => Promise<unknown>;
 }
 
+/** A check that steers ResNet-101. It must judge a scene that was cut short, too. */
+export interface Script extends Direction {
+  judge: (scene: Scene, native: Run, card: Card) => Finding[];
+}
+
+interface Part {
+  name: string;
+  spec: Spec;
+  peak: number;
+  trace?: Trace;
+  budgetBytes?: number;
+}
+
+const WATCH_MS = 200;
 /** Each holds about a GiB of host memory. */
 const MAX_WAITING_JOBS = 12;
 /** What a crowded card has free, as a share of the job's peak. */
@@ -52,75 +73,135 @@ function stepsPerMark(trace: Trace, launchesPerStep: number): number {
 }
 
 export class Lab {
-  readonly finished: Run[] = [];
-  /** Whatever uses the GPU waits here for its turn. */
-  readonly inTurn = pLimit(1);
+  readonly finished: Scene[] = [];
+  private readonly turns = new Turns();
+  private ranks = 0;
   private readonly nvml = new Nvml();
   private readonly admit = pLimit(MAX_WAITING_JOBS);
-  private readonly runs = new Map<string, Promise<Run>>();
+  private readonly plays = new Map<string, Promise<Scene>>();
   private readonly traces = new Map<string, Promise<Trace>>();
 
   constructor(
     readonly card: Card,
     readonly options: LabOptions,
-    private readonly onRun: (run: Run) => void,
+    private readonly onScene: (scene: Scene) => void,
   ) {}
 
   /** Throws unless the job ends well. */
   async run(name: string): Promise<Run> {
     const run = await this.attempt(name);
-    if (run.failure) throw new UserError(`${name} ${run.failure}`);
+    if (run.failure) throw new UserError(run.failure);
     return run;
   }
 
-  attempt(name: string): Promise<Run> {
-    return remember(this.runs, name, () => this.perform(name));
+  async attempt(name: string): Promise<Run> {
+    const { failure, runs } = await this.play(name, {
+      runs: { [name]: name },
+      direct: ({ trainers }) => trainers[0].runToEnd(),
+    });
+    return { ...runs[0], failure: runs[0].failure && (failure ?? `${name} ${runs[0].failure}`) };
+  }
+
+  /** For any other use of the GPU. */
+  inTurn<T>(task: () => Promise<T>): Promise<T> {
+    return this.turns.take(this.ranks++, false, task);
   }
 
   /** Waits for the runs that a failed check left behind. */
   async idle(): Promise<void> {
-    await Promise.allSettled(this.runs.values());
+    await Promise.allSettled(this.plays.values());
   }
 
   traceFile(job: string): string {
-    return join(this.options.traces, `${job}.trace.gz`);
+    return join(this.options.traces, `${tracedJob(job)}.trace.gz`);
   }
 
   trace(job: string): Promise<Trace> {
     return remember(this.traces, job, async () => {
-      if (!existsSync(this.traceFile(job))) await this.run(`${job}:record`);
+      if (!existsSync(this.traceFile(job))) await this.run(`${tracedJob(job)}:record`);
       return readTrace(this.traceFile(job));
     });
   }
 
-  private async perform(name: string): Promise<Run> {
-    const spec = parseSpec(name);
-    const trace = spec.oversubscription || spec.crowded ? await this.trace(spec.job) : undefined;
-    const peak = trace ? peakBytes(trace) : 0;
-    const budgetBytes = spec.oversubscription && Math.ceil(peak / spec.oversubscription);
-    const job = this.jobFor(spec, peak, budgetBytes);
-    const { outcome, ...seen } = await this.admit(() =>
-      Testbed.with({ donorGpus: [] }, (testbed) => this.takeTurn(testbed, job, spec, peak)),
-    );
+  /** Returns what was seen, also when something went wrong. */
+  play(name: string, script: Direction): Promise<Scene> {
+    return remember(this.plays, name, () => this.perform(name, script, this.ranks++));
+  }
 
+  private async perform(name: string, { runs, freeShare, direct }: Direction, rank: number): Promise<Scene> {
+    const parts = await Promise.all(Object.entries(runs).map(([part, spec]) => this.prepare(part, parseSpec(spec))));
+    const [{ spec, peak }] = parts;
+    const share = spec.crowded ? CROWDED_SHARE : freeShare;
+    const freeBytes = share && Math.floor(share * (peak || peakBytes(await this.trace(spec.job))));
+    const scene: Scene = { name, runs: [], samples: [], marks: {}, figures: {} };
+    const stop = new AbortController();
+    const signal = AbortSignal.any([stop.signal, this.options.signal]);
+    let cardBytes = 0;
+
+    const takeTurn = async (testbed: Testbed, trainers: Trainer[]): Promise<void> => {
+      const timer = setTimeout(() => stop.abort(), 1000 * this.options.timeout).unref();
+      const release = freeBytes ? await crowdCard(freeBytes, signal) : undefined;
+      const stage = new Stage(scene, testbed, trainers, () => this.freeBytes(), signal);
+      const watch = setInterval(() => (cardBytes = Math.max(cardBytes, stage.cardBytes() || 0)), WATCH_MS);
+      const begun = performance.now();
+      try {
+        await direct(stage);
+      } finally {
+        await Promise.allSettled(trainers.map((trainer) => trainer.finish()));
+        clearInterval(watch);
+        await release?.();
+        clearTimeout(timer);
+        scene.figures.seconds = (performance.now() - begun) / 1000;
+      }
+    };
+
+    // The jobs start now, and get past their imports when the card is theirs.
+    const use = async (testbed: Testbed): Promise<void> => {
+      const trainers = parts.map((part) => new Trainer(part.name, testbed, { ...this.jobFor(part), signal }));
+      try {
+        await Promise.all(trainers.map(({ ready }) => ready));
+        await this.turns.take(rank, spec.untimed === true, () => takeTurn(testbed, trainers));
+      } catch (error) {
+        scene.failure = messageOf(error);
+      }
+      stop.abort();
+      for (const [at, { ended, stretches }] of trainers.entries()) {
+        scene.runs.push({ ...this.conclude(parts[at], await ended), cardBytes, stretches });
+      }
+      if (scene.samples.length > 0) scene.daemonLog = (await testbed.daemon()).log().slice(-KEPT_LOG_LENGTH);
+    };
+    await this.admit(() => Testbed.with({ donorGpus: [] }, use));
+    this.finished.push(scene);
+    this.onScene(scene);
+    return scene;
+  }
+
+  private freeBytes(): number {
+    return this.nvml.usage(this.nvml.devices.findIndex(({ uuid }) => uuid === this.card.uuid))?.freeBytes ?? NaN;
+  }
+
+  private async prepare(name: string, spec: Spec): Promise<Part> {
+    if (!spec.oversubscription) return { name, spec, peak: 0 };
+    const trace = await this.trace(spec.job);
+    const peak = peakBytes(trace);
+    return { name, spec, peak, trace, budgetBytes: Math.ceil(peak / spec.oversubscription) };
+  }
+
+  private conclude({ name, spec, trace, budgetBytes }: Part, outcome: Outcome): Omit<Run, 'cardBytes'> {
     const { recording } = outcome;
-    const file = join(this.options.out, name.replace(/[^\w.=-]+/g, '_'));
-    writeFileSync(`${file}.log`, outcome.stderr);
-    if (recording && spec.timeline) writeTimeline(`${file}.timeline.json`, recording);
+    if (recording && spec.timeline) {
+      writeTimeline(join(this.options.out, `${name.replace(/[^\w.=-]+/g, '_')}.timeline.json`), recording);
+    }
     if (recording && spec.record && !outcome.failure) {
       writeTrace(this.traceFile(spec.job), traceOf(recording.records), `${spec.job} on ${this.card.name}`);
     }
-    const run: Run = { name, ...summarize(outcome), ...seen, budgetBytes };
-    if (trace && budgetBytes && recording) {
-      const launchesPerStep = countLaunches(recording.records) / run.stepsMs.length;
-      run.boundMs = boundMs(trace, budgetBytes, this.card.hostRate) / stepsPerMark(trace, launchesPerStep);
-    }
-    this.finished.push(run);
-    this.onRun(run);
-    return run;
+    const run = { name, ...summarize(outcome), budgetBytes };
+    if (!trace || !budgetBytes || !recording) return run;
+    const launchesPerStep = countLaunches(recording.records) / run.stepsMs.length;
+    return { ...run, boundMs: boundMs(trace, budgetBytes, this.card.hostRate) / stepsPerMark(trace, launchesPerStep) };
   }
 
-  private jobFor(spec: Spec, peak: number, gpuMemory: number | undefined): Job {
+  private jobFor({ name, spec, peak, budgetBytes: gpuMemory }: Part): Job {
     const [file, ...words] = JOBS[spec.job];
     const paths = ['gpu-check/wait_turn.py', `jobs/${file}`].map((path) => join(packageRoot, 'bench', path));
     const job = { command: [this.options.python, ...paths, ...words, ...spec.flags], env: spec.env };
@@ -133,41 +214,9 @@ export class Lab {
     const loopbackPeer = spec.loopback === 'roomy' ? [roomy] : spec.loopback;
     return {
       ...job,
-      hook: { gpuMemory, loopbackPeer, policy: spec.policy, allocator: spec.keep ? 'keep' : 'auto' },
+      hook: { job: name, gpuMemory, loopbackPeer, policy: spec.policy, allocator: spec.keep ? 'keep' : 'auto' },
       listen: spec.record || spec.timeline ? 'timed' : spec.fits ? undefined : 'plain',
     };
-  }
-
-  /** Starts the job now, and lets it past its imports when the card is free. */
-  private async takeTurn(testbed: Testbed, job: Job, spec: Spec, peak: number): Promise<Turn> {
-    const stop = new AbortController();
-    const abort = (): void => {
-      stop.abort();
-    };
-    const signal = AbortSignal.any([stop.signal, this.options.signal]);
-    let onReady: (go?: () => void) => void;
-    const ready = new Promise<(() => void) | undefined>((resolve) => (onReady = resolve));
-    const onLine: Job['onLine'] = (line, child) => {
-      if (line === 'ready') onReady(() => child.stdin.end('go\n'));
-    };
-    const ended = testbed.run({ ...job, onLine, signal });
-    const go = await Promise.race([ready, ended.then(() => undefined)]);
-    if (!go) return { outcome: await ended, cardBytes: 0 };
-
-    return this.inTurn(async () => {
-      const timer = setTimeout(abort, 1000 * this.options.timeout);
-      const release = spec.crowded ? await crowdCard(Math.floor(CROWDED_SHARE * peak), signal) : undefined;
-      const mostUsed = watchCard(this.nvml, this.card.uuid);
-      go();
-      const [outcome, revocations] = await Promise.all([
-        ended,
-        spec.revoke ? revokeRepeatedly(testbed, ended) : undefined,
-      ]);
-      clearTimeout(timer);
-      const cardBytes = mostUsed();
-      await release?.();
-      return { outcome, cardBytes, revocations };
-    }).finally(abort);
   }
 }
 

@@ -4,11 +4,11 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command } from 'commander';
 import { messageOf, UserError } from '../../src/errors.js';
-import { table } from '../../src/text.js';
 import { findCard } from '../card.js';
 import { wholeNumber } from '../options.js';
 import { cleanUpOnSignals } from '../testbed.js';
-import { CHECKS, type Finding } from './checks.js';
+import { CHECKS } from './checks.js';
+import { failed, type Finding, note, printFindings } from '../findings.js';
 import { Lab } from './lab.js';
 import { describeRun } from './run.js';
 import { parseSpec, SPEC_HELP } from './spec.js';
@@ -21,49 +21,51 @@ interface Options {
   deadline: number;
 }
 
-const MAX_ERROR_LENGTH = 110;
-
-/** A single run is a check that it ends well. */
-async function findingsOf(lab: Lab, name: string): Promise<(Finding & { check: string })[]> {
-  const parts = Object.hasOwn(CHECKS, name)
-    ? CHECKS[name](lab)
-    : [lab.run(name).then(({ stepMs }) => [{ what: 'ms a step', value: stepMs.toFixed(1), limit: '' }])];
-  const failed = (error: unknown): Finding[] => [{ what: messageOf(error), value: '', limit: '', ok: false }];
-  const findings = await Promise.all(parts.map((part) => part.catch(failed)));
-  return findings.flat().map((finding) => ({ check: name, ...finding }));
+/** `bound=gpt2,llama` holds a check to those jobs. A single run is a check that it ends well. */
+function parseCheck(name: string): (lab: Lab) => Promise<Finding[]>[] {
+  const [check, list] = name.split('=');
+  if (!Object.hasOwn(CHECKS, check)) {
+    parseSpec(name);
+    return (lab) => [lab.run(name).then(({ stepMs }) => [note('ms a step', stepMs)])];
+  }
+  const jobs = list?.split(',').map((job) => parseSpec(job).job);
+  return (lab) => CHECKS[check](lab, jobs);
 }
 
 async function check(names: string[], { out, traces = out, deadline, ...options }: Options): Promise<boolean> {
-  for (const name of names) if (!Object.hasOwn(CHECKS, name)) parseSpec(name);
+  const checks = names.map(parseCheck);
   const signal = AbortSignal.timeout(1000 * deadline);
   setMaxListeners(0, signal);
   cleanUpOnSignals();
   const card = await findCard();
   for (const folder of [out, traces]) mkdirSync(folder, { recursive: true });
-  const save = (findings: Finding[]): void => {
-    writeFileSync(join(out, 'results.json'), JSON.stringify({ card, findings, runs: lab.finished }, null, 1));
+  const found: (Finding & { check: string })[][][] = names.map(() => []);
+  // Saved at every turn, so that nothing is lost if this process is killed.
+  const save = (): void => {
+    writeFileSync(join(out, 'results.json'), JSON.stringify({ card, findings: found.flat(2), scenes: lab.finished }));
   };
-  const lab = new Lab(card, { ...options, out, traces, signal }, (run) => {
-    console.log(`[${process.uptime().toFixed(0)} s] ${describeRun(run)}`);
-    save([]);
+  const lab = new Lab(card, { ...options, out, traces, signal }, ({ runs }) => {
+    for (const run of runs) console.log(`[${process.uptime().toFixed(0)} s] ${describeRun(run)}`);
+    save();
   });
-  const findings = (await Promise.all(names.map((name) => findingsOf(lab, name)))).flat();
+  const parts = checks.flatMap((start, at) =>
+    start(lab).map(async (part, place) => {
+      const findings = await part.catch((error) => [failed(messageOf(error))]);
+      found[at][place] = findings.map((finding) => ({ check: names[at], ...finding }));
+      save();
+    }),
+  );
+  await Promise.all(parts);
   await lab.idle();
-  save(findings);
 
-  const rows = findings.map(({ check, what, value, limit, ok }) => {
-    const verdict = ok === undefined ? '' : ok ? 'ok' : 'FAILED';
-    return [check, verdict, value, limit, what.slice(0, MAX_ERROR_LENGTH)];
-  });
   console.log(`\n${card.name}, host link ${(card.hostRate / 1e9).toFixed(1)} GB/s. Details are in ${out}.`);
-  console.log(table([['check', '', 'value', 'limit', 'what'], ...rows]));
-  return findings.every(({ ok }) => ok !== false);
+  return printFindings(found.flat(2));
 }
 
 const program = new Command('check:gpu')
   .description(`Checks huvm on a real GPU. Checks: ${Object.keys(CHECKS).join(', ')}.`)
-  .argument('[names...]', 'checks or single runs (default: all checks)')
-  .option('--out <folder>', "for results.json and each run's stderr", 'build/gpu-check')
+  .argument('[names...]', 'checks or single runs, the most wanted first (default: all checks)')
+  .option('--out <folder>', 'for results.json and timelines', 'build/gpu-check')
   .option('--traces <folder>', "for this card's traces; those in it are reused (default: the --out folder)")
   .option('--python <program>', 'the Python that has PyTorch', 'python3')
   .option('--timeout <seconds>', "for each run's turn on the GPU", wholeNumber(1, 86_400), 90)

@@ -1,24 +1,51 @@
-import { setTimeout } from 'node:timers/promises';
-import { ask } from '../../src/daemon/client.js';
-import type { Testbed } from '../testbed.js';
+// Leases are taken back as soon as the job uses them, and granted again as soon as they are empty.
+import { sum } from '../../src/sum.js';
+import { atLeast, type Finding } from '../findings.js';
+import type { Script } from './lab.js';
+import { sameLosses, type Run } from './run.js';
+import { REFERENCE_STEPS } from './spec.js';
+import type { Sample, Scene, Stage } from './stage.js';
 
-const POLL_MS = 20;
+const RETURNS = 20;
+/** Enough for a plan to take over. */
+const MIN_STEPS = 12;
 
-/**
- * Has the daemon take its leases back as soon as the job uses them, and grant them again as soon as they are empty.
- * Goes on until `ended`, and returns how often memory really went back.
- */
-export async function revokeRepeatedly(testbed: Testbed, ended: Promise<unknown>): Promise<number> {
-  const { pid } = await testbed.daemon();
-  const over = ended.then(() => true);
-  let [revoked, returns] = [false, 0];
-  while (!(await Promise.race([over, setTimeout(POLL_MS, false)]))) {
-    const status = await ask(testbed.socket, 'status');
-    const donors = status?.jobs.flatMap(({ contexts }) => contexts.flatMap((context) => context.donors)) ?? [];
-    if (donors.length === 0 || donors.some(({ heldBytes }) => heldBytes > 0) === revoked) continue;
-    if (revoked) returns++;
-    revoked = !revoked;
+const borrowedBytes = ({ jobs }: Sample): number => sum(jobs.revoked?.donors ?? [], ({ heldBytes }) => heldBytes);
+
+async function revokeUntil(stage: Stage, done: AbortSignal): Promise<void> {
+  const { pid } = await stage.testbed.daemon();
+  const { figures } = stage.scene;
+  while (await stage.markWhen(`borrowed ${figures.returns}`, (sample) => borrowedBytes(sample) > 0, done)) {
+    process.kill(pid, 'SIGUSR2');
+    const isBack = (sample: Sample): boolean => sample.jobs.revoked !== undefined && borrowedBytes(sample) === 0;
+    if (await stage.markWhen(`returned ${figures.returns}`, isBack, done)) figures.returns++;
     process.kill(pid, 'SIGUSR2');
   }
-  return returns;
 }
+
+async function direct(stage: Stage): Promise<void> {
+  const [job] = stage.trainers;
+  const { figures } = stage.scene;
+  const done = new AbortController();
+  figures.returns = 0;
+  async function train(): Promise<void> {
+    await job.advance();
+    for (let step = 0; step < REFERENCE_STEPS; step++) {
+      const last = step >= MIN_STEPS && figures.returns >= RETURNS;
+      await job.advance();
+      if (last) return;
+    }
+  }
+  await Promise.all([train().finally(() => done.abort()), revokeUntil(stage, done.signal)]);
+}
+
+const judge = ({ runs, figures }: Scene, native: Run): Finding[] => [
+  sameLosses(runs[0], native),
+  atLeast('times that the leases went back', figures.returns ?? NaN, RETURNS),
+];
+
+export const REVOKE: Script = {
+  runs: { revoked: 'resnet101:1.5:loopback:untimed:--pause=between-steps:--steps=1000' },
+  direct,
+  judge,
+};

@@ -1,5 +1,6 @@
-import { CARD } from '../../src/protocol/records.js';
-import { formatSize } from '../../src/sizes.js';
+import { FIRST_DONOR, HOST } from '../../src/protocol/records.js';
+import { formatSize, MiB } from '../../src/sizes.js';
+import { type Finding, holds } from '../findings.js';
 import { countBetween, type Counts, findSteps, mean } from '../measure.js';
 import type { Outcome } from '../testbed.js';
 
@@ -8,6 +9,8 @@ export interface Run {
   name: string;
   failure?: string;
   outOfMemory: boolean;
+  /** The end of it. */
+  stderr: string;
   /** As the script printed them. Losses are in hex. */
   losses: string[];
   stepsMs: number[];
@@ -17,13 +20,11 @@ export interface Run {
   heldBytes: number;
   /** The most that the job added to the card's use, as NVML reports it. */
   cardBytes: number;
-  /** How often it gave its leases back. */
-  revocations?: number;
   budgetBytes?: number;
   boundMs?: number;
   /** What the hook did in each period of the job. Empty unless it was listened to. */
   periods: Counts[];
-  /** Bytes that went between the host and donors, in the whole run. */
+  /** Bytes that went from the host to donors, which is the first stage, in the whole run. */
   stagedBytes: number;
 }
 
@@ -33,8 +34,10 @@ interface StepLine {
   heldBytes: number;
 }
 
-/** Whole turns of six steps, so that a job whose sizes take turns is measured fairly. */
-export const steadySteps = (steps: number): number => 6 * Math.max(1, Math.floor(steps / 18));
+export const KEPT_LOG_LENGTH = 4000;
+
+/** Whole turns of six steps, so that a job whose sizes take turns is measured fairly, and never the first two. */
+const steadySteps = (steps: number): number => Math.min(steps - 2, 6 * Math.max(1, Math.floor(steps / 18)));
 
 export function summarize({ failure, lines, stderr, recording }: Outcome): Omit<Run, 'name' | 'cardBytes'> {
   const steps = lines.filter((line) => line.startsWith('{"step"')).map((line) => JSON.parse(line) as StepLine);
@@ -42,10 +45,11 @@ export function summarize({ failure, lines, stderr, recording }: Outcome): Omit<
   const records = recording?.records ?? [];
   const staged = records
     .filter((record) => record.type === 'copy')
-    .filter(({ from, to }) => from !== CARD && to !== CARD);
+    .filter(({ from, to }) => from === HOST && to >= FIRST_DONOR);
   return {
     failure,
     outOfMemory: /out.?of.?memory|ALLOC_FAILED/i.test(stderr),
+    stderr: stderr.slice(-KEPT_LOG_LENGTH),
     losses: steps.map(({ loss }) => loss),
     stepsMs,
     stepMs: mean(stepsMs.slice(-steadySteps(steps.length))),
@@ -66,3 +70,15 @@ export function describeRun({ name, failure, stepMs, stepsMs, boundMs, cardBytes
   ];
   return `${name}: ${facts.filter(Boolean).join(', ')}\n    steps ${stepsMs.map((ms) => ms.toFixed(0)).join(' ')}`;
 }
+
+/** What the driver takes for the hook's streams, events and page tables, beyond what it takes natively. */
+export const DRIVER_SLACK_BYTES = 64 * MiB;
+
+/** What the driver takes of the card for a job, beside the job's own memory. */
+export const driverBytesOf = (native: Run): number => native.cardBytes - native.heldBytes;
+
+export const sameLosses = (run: Run, native: Run): Finding =>
+  holds(
+    `${run.name}: ${run.losses.length} losses bit-identical`,
+    run.losses.length > 0 && run.losses.every((loss, step) => loss === native.losses[step]),
+  );

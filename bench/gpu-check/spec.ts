@@ -16,6 +16,15 @@ export const JOBS: Record<string, string[]> = {
   tiny: ['tiny.py', '--steps=20'],
 };
 
+/** A job that has the peak of another needs no recording of its own. */
+export const tracedJob = (job: string): string => (job === 'bert-random' ? 'bert' : job);
+
+/** The most steps that any check has ResNet-101 take. One native run gives the losses for all of them. */
+export const REFERENCE_STEPS = 64;
+
+export const nativeOf = (job: string): string =>
+  job === 'resnet101' ? `resnet101:native:--steps=${REFERENCE_STEPS}` : `${job}:native`;
+
 export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loopback. Jobs: ${Object.keys(JOBS).join(', ')}.
   native            no hook
   record            no pressure, timed; writes JOB.trace.gz, which gives the job's peak and bound
@@ -25,13 +34,13 @@ export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loop
   ${POLICIES.join(', ')}
   loopback          a loopback peer with room for all overflow; loopback=1g,1g gives their sizes
   keep              --allocator keep
-  revoke            revoke the leases and grant them again, over and over
+  untimed           may share the GPU with other such runs
   timeline          also write a timeline
   again             a second run of the same
   NAME=VALUE        an environment variable
   --flag[=value]    passed to the script`;
 
-const SWITCHES = ['native', 'record', 'fits', 'crowded', 'keep', 'revoke', 'timeline', 'again'] as const;
+const SWITCHES = ['native', 'record', 'fits', 'crowded', 'keep', 'untimed', 'timeline', 'again'] as const;
 
 export interface Spec extends Partial<Record<(typeof SWITCHES)[number], boolean>> {
   job: string;

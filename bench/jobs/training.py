@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,7 +20,16 @@ def option_parser(description: str | None, *, batch: int, steps: int = 20) -> ar
     parser.add_argument("--save-on-cpu", action="store_true", help="keep activations in host memory")
     parser.add_argument("--checkpoint", type=Path, help="save the model and the optimizer to this file")
     parser.add_argument("--checkpoint-every", type=int, default=10, metavar="STEPS")
+    parser.add_argument("--pause", choices=["between-steps", "mid-step"], help="wait there for a line on stdin")
     return parser
+
+
+def pause() -> None:
+    """Lets the GPU finish, says when that was, and waits for a line. The job ends with its input."""
+    torch.cuda.synchronize()
+    print(json.dumps({"pausedAt": 1000 * time.time()}), flush=True)
+    if not sys.stdin.readline():
+        sys.exit()
 
 
 def build(options: argparse.Namespace, make: Callable[[], torch.nn.Module]) -> torch.nn.Module:
@@ -46,6 +56,8 @@ def run_steps(
     """Runs `step`, which returns its loss and so has waited for the GPU. The loss is printed exactly, in hex."""
     torch.cuda.synchronize()
     for index in range(options.steps):
+        if options.pause == "between-steps":
+            pause()
         start = time.perf_counter()
         loss = step(index)
         ms = 1000 * (time.perf_counter() - start)
@@ -66,6 +78,8 @@ def train(
     def step(index: int) -> float:
         with forward_pass(options):
             loss = compute_loss(index)
+        if options.pause == "mid-step":
+            pause()
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -4,7 +4,5 @@ target_include_directories(huvm PRIVATE .)
 # GCC 12 warns wrongly of an overlap in "text" + std::string.
 target_compile_options(huvm PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 set_target_properties(huvm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
-# The job may bring its own libstdc++, so the hook carries a private one and exports only the hooked names.
-target_link_options(huvm PRIVATE -static-libstdc++ -static-libgcc -Wl,-Bsymbolic -Wl,-z,defs
-                    -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_libraries(huvm PRIVATE dl pthread)
+target_link_options(huvm PRIVATE -Wl,-Bsymbolic -Wl,-z,defs -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_libraries(huvm PRIVATE portable)

@@ -7,7 +7,7 @@ import { packageRoot } from '../paths.js';
 import type { DaemonOptions } from './daemon.js';
 import type { DoctorOptions } from './doctor.js';
 import { CannotRun } from './exec.js';
-import { gpuIds, gpuSize, list, size } from './options.js';
+import { gpuIds, gpuSize, list, size, weight } from './options.js';
 import type { RunOptions } from './run.js';
 import { say } from './say.js';
 
@@ -37,7 +37,10 @@ program
   .option('--gpu-memory <size>', 'the budget on the card (default: what is free or lent out, less headroom)', gpuSize)
   .option('--host-memory <size>', 'the limit in host memory (default: three quarters of what is available)', size)
   .option('--report-memory <size>', 'what the job is told that the card has (default: the budget)', gpuSize)
-  .option('--gpu <id>', 'the card to run on, by index or UUID')
+  .option('--gpu <id>', 'the card to run on, by index or UUID, or auto for the least loaded')
+  .option('--name <name>', 'what status, suspend and the metrics call the job (default: a random one)')
+  .option('--weight <number>', "its share of a contended card, against other jobs' weights (default: 1)", weight)
+  .option('--write-through', 'keep a copy on the host of all that is on donors, to survive the loss of one')
   .option('--donor-gpus <ids>', 'GPUs that may lend although the job cannot see them', gpuIds)
   .addOption(new Option('--mode <mode>', 'move blocks, or use them where they are').choices(['paged', 'in-place']))
   .addOption(
@@ -56,7 +59,8 @@ program
   .command('daemon')
   .description("plan for a machine's jobs, lend them spare GPU memory, and serve /metrics")
   .option('--socket <path>', 'where jobs connect (default: HUVM_SOCKET, or /run/huvm/huvm.sock)')
-  .option('--listen <host:port>', 'where to serve /metrics, or none', '127.0.0.1:9486')
+  .option('--listen <host:port>', 'where to serve /metrics and /healthz, or none (default: 127.0.0.1:9486)')
+  .option('--config <file>', 'settings and limits, in JSON; flags go before it')
   .option('--lend-gpus <ids>', 'the GPUs that may lend, or none (default: all)', gpuIds)
   .option('--headroom <size>', 'what stays free on each donor (default: 1g, or an eighth of a small card)', size)
   .option('--max-lease <size>', 'the most that each donor lends, net of contexts', size)
@@ -70,6 +74,18 @@ program
   .option('--json', 'print JSON')
   .option('--watch', 'print again every second')
   .action(async (options: { json?: boolean; watch?: boolean }) => (await import('./status.js')).status(options));
+
+program
+  .command('suspend')
+  .description('hold a job at its next launch, and empty its card and its leases to the host')
+  .argument('<job>', 'its name, or the pid of one of its processes')
+  .action(async (job: string) => (await import('./suspend.js')).suspend(job));
+
+program
+  .command('resume')
+  .description('let a suspended job carry on')
+  .argument('<job>', 'its name, or the pid of one of its processes')
+  .action(async (job: string) => (await import('./suspend.js')).resume(job));
 
 program
   .command('doctor')

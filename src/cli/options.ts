@@ -26,3 +26,8 @@ export const list =
     text.split(',').map((item) => parse(item.trim()));
 
 export const gpuIds = (text: string): string[] => (text.trim().toLowerCase() === 'none' ? [] : list(String)(text));
+
+export function weight(text: string): number {
+  if (Number(text) >= 0.001 && Number(text) <= 1000) return Number(text);
+  throw new InvalidArgumentError('It must be a number from 0.001 to 1000.');
+}

@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { addon, requireBuilt } from '../addon.js';
+import { ask } from '../daemon/client.js';
 import { emulatorVariables } from '../daemon/emulation.js';
 import { UserError } from '../errors.js';
 import { emulatorFolder } from '../paths.js';
@@ -10,6 +11,7 @@ import { checkCommand, exec } from './exec.js';
 import { joinDaemon, type Joined } from './join.js';
 
 export interface RunOptions extends Omit<JobOptions, 'socket' | 'job' | 'policy'> {
+  name?: string;
   gpu?: string;
   record?: string;
   timeline?: string;
@@ -32,6 +34,16 @@ function machineVariables({ emulator = {} }: Joined): Record<string, string> {
   return { ...variables, LD_LIBRARY_PATH: [emulatorFolder, process.env.LD_LIBRARY_PATH].filter(Boolean).join(':') };
 }
 
+/** Without a daemon that answers, the choice is left to CUDA. */
+async function cardFor({ gpus, socket }: Joined, id: string): Promise<string | undefined> {
+  if (id.trim().toLowerCase() !== 'auto') return gpus.length > 0 ? findGpu(gpus, id).uuid : id;
+  if (gpus.length === 0) return undefined;
+  const visible = visibleGpus(gpus, process.env.CUDA_VISIBLE_DEVICES).map(({ uuid }) => uuid);
+  const { uuid } = (await ask(socket, 'place', visible.join())) ?? {};
+  if (uuid) return uuid;
+  throw new UserError('--gpu auto found no GPU that answers among those in CUDA_VISIBLE_DEVICES');
+}
+
 export async function run(command: string[], options: RunOptions): Promise<void> {
   const { gpu, record, timeline, emulate } = options;
   if (command.length === 0) throw new UserError('no command to run (try: huvm run -- python train.py)');
@@ -45,9 +57,15 @@ export async function run(command: string[], options: RunOptions): Promise<void>
   const daemon = await joinDaemon(machine);
   const variables = {
     ...machineVariables(daemon),
-    ...jobEnvironment({ ...options, socket: daemon.socket, donorGpus: donorsFor(daemon, options.donorGpus) }),
+    ...jobEnvironment({
+      ...options,
+      job: options.name || undefined,
+      socket: daemon.socket,
+      donorGpus: donorsFor(daemon, options.donorGpus),
+    }),
   };
-  if (gpu !== undefined) variables.CUDA_VISIBLE_DEVICES = daemon.gpus.length > 0 ? findGpu(daemon.gpus, gpu).uuid : gpu;
+  const card = gpu === undefined ? undefined : await cardFor(daemon, gpu);
+  if (card !== undefined) variables.CUDA_VISIBLE_DEVICES = card;
   if (record !== undefined || timeline !== undefined) {
     const { startRecorder } = await import('../trace/recorder-process.js');
     Object.assign(variables, await startRecorder({ record, timeline, jobPid: process.pid }));

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ask, socketPath, SYSTEM_SOCKET } from '../daemon/client.js';
 import { ownSockets } from '../daemon/own.js';
 import { messageOf, UserError } from '../errors.js';
-import type { Status } from '../protocol/control.js';
+import type { ContextStatus, JobStatus, Status } from '../protocol/control.js';
 import { formatSize } from '../sizes.js';
 import { sum } from '../sum.js';
 import { printable, table } from '../text.js';
@@ -10,13 +10,15 @@ import { printable, table } from '../text.js';
 const WATCH_MS = 1000;
 const CLEAR_SCREEN = '\x1b[H\x1b[2J';
 
-/** The daemon at HUVM_SOCKET; else, of the system's and the user's own, the first with a job of this user's. */
-export async function findStatus(): Promise<Status> {
+/** The daemon at HUVM_SOCKET; else, of the system's and the user's own, the first with a job that is `wanted`. */
+export async function findStatus(
+  wanted = ({ uid }: JobStatus): boolean => uid === process.getuid?.(),
+): Promise<Status> {
   const named = process.env.HUVM_SOCKET;
   const sockets = named ? [socketPath(named)] : [SYSTEM_SOCKET, ...ownSockets()];
   const answers = await Promise.allSettled(sockets.map((socket) => ask(socket, 'status')));
   const found = answers.flatMap((answer) => (answer.status === 'fulfilled' && answer.value) || []);
-  const status = found.find(({ jobs }) => jobs.some(({ uid }) => uid === process.getuid?.())) ?? found.at(0);
+  const status = found.find(({ jobs }) => jobs.some(wanted)) ?? found.at(0);
   if (status) return status;
   for (const answer of answers) if (answer.status === 'rejected') throw answer.reason;
   throw new UserError(
@@ -35,20 +37,31 @@ function gpuTable({ gpus }: Status): string {
   return table([['GPU', 'NAME', 'MEMORY', 'FREE', 'LEASED', 'LENT', 'LENDS'], ...rows], ['left', 'left', ...right(4)]);
 }
 
+function stateOf({ state, idle, thrashing }: ContextStatus): string {
+  if (state === 'suspending' || state === 'suspended') return state;
+  return idle ? 'idle' : thrashing ? 'thrashing' : 'running';
+}
+
 function jobTable({ jobs, gpus }: Status): string {
-  const rows = jobs.flatMap(({ job, command, contexts }) =>
+  const rows = jobs.flatMap(({ job, uid, command, contexts }) =>
     contexts.map((context) => {
       const { budgetBytes, liveBytes, cardBytes, hostBytes, donors } = context;
       const peerBytes = sum(donors, ({ heldBytes }) => heldBytes);
       return [
-        ...[job, String(context.pid), String(gpus.find(({ uuid }) => uuid === context.gpu)?.index)],
+        ...[job, stateOf(context), String(uid), String(context.pid)],
+        String(gpus.find(({ uuid }) => uuid === context.gpu)?.index),
         ...[budgetBytes, liveBytes, cardBytes, peerBytes, hostBytes].map(formatSize),
-        ...[String(context.faults), context.planId > 0 ? 'yes' : 'no', command],
+        ...[
+          String(context.faults),
+          `${Math.round(100 * context.stallShare)}%`,
+          context.planId > 0 ? 'yes' : 'no',
+          command,
+        ],
       ];
     }),
   );
-  const head = ['JOB', 'PID', 'GPU', 'BUDGET', 'ALLOCATED', 'CARD', 'PEERS', 'HOST', 'FAULTS', 'PLAN', 'COMMAND'];
-  return rows.length > 0 ? table([head, ...rows], ['left', ...right(8)]) : 'No job is using a GPU.';
+  const head = 'JOB STATE UID PID GPU BUDGET ALLOCATED CARD PEERS HOST FAULTS STALLED PLAN COMMAND'.split(' ');
+  return rows.length > 0 ? table([head, ...rows], ['left', 'left', ...right(10)]) : 'No job is using a GPU.';
 }
 
 function describe(status: Status): string {

@@ -1,8 +1,10 @@
+import { once } from 'node:events';
 import { connect } from 'node:net';
 import { resolve } from 'node:path';
 import { messageOf, UserError } from '../errors.js';
 import { decodeAnswer, encodeRequest, type Answers, type Request } from '../protocol/control.js';
 import { readBodies } from '../protocol/wire.js';
+import { isImpostor, peerOf } from './trust.js';
 
 export const SYSTEM_SOCKET = '/run/huvm/huvm.sock';
 export const MAX_SOCKET_PATH_BYTES = 107;
@@ -10,7 +12,7 @@ const ANSWER_MS = 10_000;
 /** Nothing listens there, or what did is leaving. */
 const ABSENT = ['ENOENT', 'ENOTDIR', 'ECONNREFUSED', 'ECONNRESET', 'EPIPE'];
 
-/** A daemon is there, but is hung, of another version, or closed to this user. */
+/** A daemon is there, but is hung, of another version, closed to this user, or not to be trusted. */
 export class NoAnswer extends UserError {}
 
 /** The full path, since a job may change its folder. Node would cut a long one short in silence. */
@@ -21,11 +23,18 @@ export function socketPath(path: string): string {
 }
 
 /** Undefined if no daemon is there. */
-export async function ask<R extends Request>(path: string, request: R): Promise<Answers[R] | undefined> {
+export async function ask<R extends Request>(
+  path: string,
+  request: R,
+  about?: string,
+): Promise<Answers[R] | undefined> {
   const socket = connect(path);
   socket.setTimeout(ANSWER_MS, () => socket.destroy(new Error(`it is silent for ${ANSWER_MS / 1000} s`)));
-  socket.write(encodeRequest(request));
   try {
+    await once(socket, 'connect');
+    if (isImpostor(path, peerOf(socket)))
+      throw new Error('another user listens there, in a folder that anybody can write to');
+    socket.write(encodeRequest(request, about));
     for await (const body of readBodies(socket)) return decodeAnswer<R>(body);
     return undefined;
   } catch (error) {

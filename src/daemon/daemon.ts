@@ -1,22 +1,36 @@
-// The daemon's state: the machine, its jobs and their leases.
+// The daemon's state: the machine, its jobs, and their budgets and leases.
+import { setTimeout as sleep, setImmediate as soon } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import { allPids, isJobOf, isRunning, startTimeOf } from '../background.js';
+import { Landlord } from '../peer/landlord.js';
 import { Lender, type LendingRules } from '../peer/lender.js';
-import type { Nvml } from '../peer/nvml.js';
+import type { Nvml, Usage } from '../peer/nvml.js';
 import type { Tenant } from '../peer/tenant.js';
 import type { Gpu } from '../peer/topology.js';
 import type { Stats } from '../protocol/messages.js';
+import { sum } from '../sum.js';
+import { Door } from './door.js';
+import { JobProcesses } from './jobs.js';
 
 /** How often the GPUs are looked at, and so how long a foreign process can go unnoticed. */
 export const TICK_MS = 200;
+/** NVML's calls share the driver's locks with the jobs', so a card that one job has to itself is left alone this long. */
+const QUIET_MS = 2000;
+/** Rebalancing rests for this many times as long as it took, so that a crowd of jobs leaves time for all else. */
+const REST_FACTOR = 3;
 
 export class Daemon {
   readonly lender: Lender;
-  /** For each GPU: leases cut below what the borrower held, and borrowers that found it faulty. */
-  readonly counts: { reclaims: number; failures: number }[];
+  readonly door: Door;
+  readonly processes: JobProcesses;
+  /** For each GPU, as in `GpuStatus`. */
+  readonly counts: { reclaims: number; failures: number; reclaimSeconds: number; overdueBytes: number }[];
+  private readonly landlord: Landlord;
   private readonly listeners = new Map<Tenant, () => void>();
-  /** The processes that `huvm run` became, with their start times. They may use CUDA late, or never. */
-  private readonly jobs = new Map<number, string | undefined>();
+  private readonly usages: (Usage | undefined)[] = [];
+  private readonly lookedAt: number[];
+  private rebalancedAt = 0;
+  private restsUntil = 0;
+  private pending?: Promise<void>;
 
   constructor(
     readonly socket: string,
@@ -26,33 +40,44 @@ export class Daemon {
     readonly log: Logger,
   ) {
     this.lender = new Lender(gpus, rules);
-    this.counts = gpus.map(() => ({ reclaims: 0, failures: 0 }));
+    this.landlord = new Landlord(rules.quotas);
+    this.door = new Door(log);
+    this.processes = new JobProcesses(socket);
+    this.counts = gpus.map(() => ({ reclaims: 0, failures: 0, reclaimSeconds: 0, overdueBytes: 0 }));
+    this.lookedAt = gpus.map(() => -Infinity);
   }
 
-  watch(pid: number): void {
-    this.jobs.set(pid, startTimeOf(pid));
-  }
-
-  /** A job lasts as long as any of its processes, also those that its first one left behind. */
   hasJobs(): boolean {
-    if (this.jobs.size > 0 || this.listeners.size > 0) return true;
-    for (const pid of allPids()) if (pid !== process.pid && isJobOf(this.socket, pid)) this.watch(pid);
-    return this.jobs.size > 0;
+    return this.listeners.size > 0 || this.processes.areAny();
   }
 
-  /** `onLeases` is called whenever the tenant's leases may have changed. */
-  admit(tenant: Tenant, onLeases: () => void): void {
+  /** `onChange` is called whenever the tenant's limits or leases may have changed. */
+  admit(tenant: Tenant, onChange: () => void): Promise<void> {
     const { hello, peer, policy } = tenant;
     this.log.info({ job: hello.job, command: hello.command, gpu: hello.gpu, policy, peer }, 'a job connected');
+    for (const other of this.lender.tenants)
+      tenant.limits.suspended ||= other.limits.suspended && other.isOfSameJob(tenant);
+    this.processes.watch(peer.pid);
     this.lender.tenants.add(tenant);
-    this.listeners.set(tenant, onLeases);
-    this.rebalance();
+    this.listeners.set(tenant, onChange);
+    this.lookedAt[tenant.card.index] = -Infinity;
+    return this.rebalance();
   }
 
-  update(tenant: Tenant, stats: Stats): void {
+  async update(tenant: Tenant, stats: Stats): Promise<void> {
     const now = performance.now();
-    const claims = (): string =>
-      [tenant.overflowBytes(now), tenant.stats.peakBytes, tenant.stats.failedDonors, tenant.stats.donorBytes].join(' ');
+    const claims = (): string => {
+      const { state, peakBytes, hostBytes, failedDonors, donorBytes } = tenant.stats;
+      return [
+        tenant.overflowBytes(now),
+        tenant.activity.isIdle(now),
+        state,
+        peakBytes,
+        hostBytes,
+        failedDonors,
+        donorBytes,
+      ].join(' ');
+    };
     const before = claims();
     for (const [place, { gpu }] of tenant.hello.donors.entries()) {
       if (!stats.failedDonors.includes(place) || tenant.stats.failedDonors.includes(place)) continue;
@@ -61,38 +86,65 @@ export class Daemon {
       if (donor) this.counts[donor.index].failures++;
     }
     tenant.update(stats, now);
-    if (claims() !== before) this.rebalance();
+    if (claims() !== before) await this.rebalance();
   }
 
   dismiss(tenant: Tenant): void {
     this.log.info({ job: tenant.hello.job, gpu: tenant.hello.gpu, peer: tenant.peer }, 'a job disconnected');
     this.lender.tenants.delete(tenant);
     this.listeners.delete(tenant);
-    // Its context outlives its connection by a moment, and must not pass for a foreign process's.
-    this.watch(tenant.peer.pid);
   }
 
   toggleLending(): void {
     this.lender.paused = !this.lender.paused;
     this.log.info(this.lender.paused ? 'lending is paused' : 'lending goes on');
-    this.rebalance();
+    void this.rebalance();
   }
 
   tick(): void {
-    for (const [pid, startTime] of this.jobs) if (!isRunning(pid, startTime)) this.jobs.delete(pid);
-    if (this.listeners.size > 0) this.rebalance();
+    this.processes.forgetEnded();
+    this.door.tick();
+    if (this.listeners.size > 0) void this.rebalance();
   }
 
-  /** NVML's calls share the driver's locks with the jobs', so where no GPU lends they are made only for a `report`. */
-  rebalance(report = false): void {
-    const before = [...this.lender.tenants].map((tenant) => ({ tenant, leases: tenant.leases }));
-    const look = report || this.gpus.some((gpu) => this.lender.mayLend(gpu));
-    const usages = this.gpus.map(({ index }) => (look ? this.nvml.usage(index) : undefined));
-    this.lender.rebalance(usages, (pid) => this.jobs.has(pid) || isJobOf(this.socket, pid), performance.now());
-    for (const { tenant, leases } of before) {
-      for (const donor of this.gpus) this.noteReclaim(tenant, donor, leases[tenant.placeOf(donor)] ?? 0);
+  /** For a report: looks at every GPU that has not just been looked at. */
+  refresh(): void {
+    const now = performance.now();
+    if (this.listeners.size === 0 || this.lookedAt.some((at) => now - at > 2 * TICK_MS)) this.rebalanceNow(() => true);
+  }
+
+  /** Calls that come close together share one run. */
+  rebalance(): Promise<void> {
+    const restMs = this.restsUntil - performance.now();
+    return (this.pending ??= (restMs >= 1 ? sleep(restMs) : soon()).then(() => {
+      this.pending = undefined;
+      this.rebalanceNow((gpu, now) => {
+        const owners = this.lender.ownersOf(gpu).length;
+        return this.lender.mayLend(gpu) || owners > 1 || (owners > 0 && now - this.lookedAt[gpu.index] > QUIET_MS);
+      });
+    }));
+  }
+
+  private rebalanceNow(needsLook: (gpu: Gpu, now: number) => boolean): void {
+    const now = performance.now();
+    const { lender } = this;
+    const tenants = [...lender.tenants];
+    const formerLeases = tenants.map(({ leases }) => leases);
+    const seen = this.gpus.filter((gpu) => needsLook(gpu, now));
+    for (const { index } of seen) [this.usages[index], this.lookedAt[index]] = [this.nvml.usage(index), now];
+    lender.observe(seen, this.usages, (pid) => this.processes.includes(pid));
+    this.landlord.setLimits(tenants, (gpu) => (seen.includes(gpu) ? lender.surveyOf(gpu) : undefined), now);
+    lender.rebalance(now);
+
+    for (const donor of this.gpus) {
+      const counts = this.counts[donor.index];
+      tenants.forEach((tenant, at) => this.noteReclaim(tenant, donor, formerLeases[at][tenant.placeOf(donor)] ?? 0));
+      if (counts.overdueBytes > 0) counts.reclaimSeconds += Math.min(now - this.rebalancedAt, 5 * TICK_MS) / 1000;
+      counts.overdueBytes = sum(tenants, (tenant) => Math.max(0, tenant.heldOn(donor) - tenant.leaseOn(donor)));
     }
-    for (const onLeases of this.listeners.values()) onLeases();
+    for (const onChange of this.listeners.values()) onChange();
+    this.rebalancedAt = now;
+    this.restsUntil = performance.now() + REST_FACTOR * (performance.now() - now);
   }
 
   private noteReclaim(tenant: Tenant, donor: Gpu, formerBytes: number): void {

@@ -14,6 +14,8 @@ export interface DaemonSettings {
   maxLease?: number;
   /** HOST:PORT for /metrics. None by default. */
   listen?: string;
+  /** A config file. */
+  config?: string;
 }
 
 export interface DaemonProcess {
@@ -27,9 +29,10 @@ export interface DaemonProcess {
 const KEPT_LOG_LENGTH = 64 * 1024;
 
 /** The arguments for Node. */
-export function daemonArguments({ socket, listen, lendGpus, headroom, maxLease }: DaemonSettings): string[] {
+export function daemonArguments({ socket, listen, lendGpus, headroom, maxLease, config }: DaemonSettings): string[] {
   const flags = {
     socket,
+    config,
     listen: listen ?? 'none',
     'lend-gpus': lendGpus && (lendGpus.join() || 'none'),
     headroom: headroom && Math.floor(headroom),

@@ -12,18 +12,24 @@ export function welcomeOf({ gpus, lender }: Daemon): Welcome {
   };
 }
 
-function contextOf({ hello, policy, peer, stats, leases }: Tenant): ContextStatus {
+function contextOf({ hello, policy, peer, stats, leases, activity }: Tenant): ContextStatus {
   const { budgetBytes, liveBytes, peakBytes, cardBytes, hostBytes } = stats;
   const { launches, faults, mappingCalls, bytes, planId } = stats;
   const { state, busy, prefetches, stallNs, donorTraffic, hostLimitBytes } = stats;
   return {
     ...{ pid: peer.pid, gpu: hello.gpu, policy, state, busy, prefetches, stallNs, donorTraffic, hostLimitBytes },
     ...{ budgetBytes, liveBytes, peakBytes, cardBytes, hostBytes, launches, faults, mappingCalls, bytes, planId },
+    ...{
+      weight: hello.weight,
+      idle: activity.isIdle(performance.now()),
+      stallShare: activity.stallShare,
+      thrashing: activity.thrashing,
+    },
     donors: hello.donors.map(({ gpu, loopbackBytes }, place) => ({
       gpu,
       loopback: loopbackBytes > 0,
       leaseBytes: leases[place],
-      heldBytes: stats.donorBytes[place] ?? 0,
+      heldBytes: stats.donorBytes[place],
       failed: stats.failedDonors.includes(place),
     })),
   };
@@ -31,7 +37,7 @@ function contextOf({ hello, policy, peer, stats, leases }: Tenant): ContextStatu
 
 export function statusOf(daemon: Daemon): Status {
   const { lender } = daemon;
-  daemon.rebalance(true);
+  daemon.refresh();
   const tenants = [...lender.tenants];
   const jobs = new Map<string, JobStatus>();
   for (const tenant of tenants) {
@@ -47,6 +53,7 @@ export function statusOf(daemon: Daemon): Status {
     pid: process.pid,
     driver: daemon.nvml.driver,
     emulated: emulatorVariables(process.env) !== undefined,
+    cutOff: daemon.door.cutOff,
     gpus: daemon.gpus.map((gpu) => ({
       ...{ index: gpu.index, uuid: gpu.uuid, name: gpu.name, totalBytes: gpu.totalBytes },
       freeBytes: lender.surveyOf(gpu)?.freeBytes ?? 0,

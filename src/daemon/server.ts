@@ -10,18 +10,16 @@ import type { Machine } from '../emulator/machine.js';
 import { messageOf, UserError } from '../errors.js';
 import { Nvml } from '../peer/nvml.js';
 import { findGpu, topologyOf } from '../peer/topology.js';
+import type { Config } from './config.js';
 import { serve } from './connection.js';
 import { Daemon, TICK_MS } from './daemon.js';
 import { removeOwnFolder, tryLockFolder } from './own.js';
 import { statusOf } from './report.js';
 
-export interface ServerOptions {
+export interface ServerOptions extends Omit<Config, 'listen'> {
   socket: string;
   listen?: { host: string; port: number };
   machine?: Machine;
-  lendGpus?: string[];
-  headroom?: number;
-  maxLease?: number;
   /** A user's own daemon, which leaves with its last job and takes the folder of its socket along. */
   own?: boolean;
 }
@@ -63,8 +61,10 @@ function createDaemon(options: ServerOptions): Daemon {
     lenders: options.lendGpus?.map((id) => findGpu(gpus, id)) ?? gpus,
     headroomBytes: options.headroom,
     maxLeaseBytes: options.maxLease ?? Infinity,
+    quotas: options,
   };
-  return new Daemon(options.socket, nvml, gpus, rules, pino({ base: undefined }, pino.destination({ fd: 2 })));
+  const log = pino({ base: undefined, level: options.logLevel ?? 'info' }, pino.destination({ fd: 2 }));
+  return new Daemon(options.socket, nvml, gpus, rules, log);
 }
 
 /** Runs until a signal comes. The one line on stdout says that it is ready; the log goes to stderr. */
@@ -85,7 +85,12 @@ export async function runDaemon(options: ServerOptions): Promise<void> {
     // Jobs that outlive the daemon share their emulated machine with the next one.
     if (!daemon?.lender.tenants.size) rmSync(machineState, { recursive: true, force: true });
   });
-  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit());
+  for (const signal of ['SIGINT', 'SIGTERM']) {
+    process.on(signal, () => {
+      daemon?.log.info({ signal, jobs: daemon.lender.tenants.size }, 'stopping; jobs go on, and will reconnect');
+      process.exit();
+    });
+  }
 
   if (machine) Object.assign(process.env, emulatorEnvironment(machine, machineState));
   const started = (daemon = createDaemon(options));
@@ -107,7 +112,14 @@ export async function runDaemon(options: ServerOptions): Promise<void> {
   let ready = `huvm: listening at ${socket}`;
   if (options.listen) {
     const { serveMetrics } = await import('../metrics/server.js');
-    ready += `, metrics at ${await serveMetrics(options.listen, () => statusOf(started))}`;
+    const trouble = (): string | undefined =>
+      !hasSocket()
+        ? 'its socket has been removed'
+        : started.gpus.some(({ index }) => started.nvml.usage(index))
+          ? undefined
+          : 'no GPU answers';
+    ready += `, metrics at ${await serveMetrics(options.listen, () => statusOf(started), trouble)}`;
   }
+  started.log.info({ socket, gpus: started.gpus.length, driver: started.nvml.driver }, 'listening');
   console.log(ready);
 }

@@ -45,9 +45,9 @@ const HIDDEN = 'it is hidden by CUDA_VISIBLE_DEVICES, a container or a device cg
 export function examine(daemon: Status | undefined, emulated: boolean): Findings {
   const nvml = new Nvml();
   const gpus = topologyOf(nvml.devices);
-  const lender = new Lender(gpus, { lenders: gpus, maxLeaseBytes: Infinity });
+  const lender = new Lender(gpus, { lenders: gpus, maxLeaseBytes: Infinity, quotas: {} });
   const usages = gpus.map(({ index }) => nvml.usage(index));
-  lender.rebalance(usages, () => false, 0);
+  lender.observe(gpus, usages, () => false);
 
   const paths = gpus
     .filter((card) => !card.closed)

@@ -1,5 +1,5 @@
 // The metrics. Dashboards and alerts depend on these names and labels, so they never change.
-import type { ContextStatus, GpuStatus } from '../protocol/control.js';
+import type { ContextStatus, GpuStatus, Status } from '../protocol/control.js';
 import { sum } from '../sum.js';
 
 export type Labels = Record<string, string>;
@@ -17,6 +17,11 @@ const single = <T>(name: string, help: string, value: (item: T) => number): Metr
   read: (item) => [[{}, value(item)]],
 });
 
+export const DAEMON_METRICS: Metric<Status>[] = [
+  single('huvm_jobs', 'Jobs that are using a GPU.', ({ jobs }) => jobs.length),
+  single('huvm_clients_cut_off_total', 'Clients of the socket that broke a rule or a limit.', ({ cutOff }) => cutOff),
+];
+
 export const GPU_METRICS: Metric<GpuStatus>[] = [
   single('huvm_gpu_memory_bytes', "The GPU's memory.", (gpu) => gpu.totalBytes),
   single('huvm_gpu_free_bytes', 'Memory that no process holds.', (gpu) => gpu.freeBytes),
@@ -24,15 +29,59 @@ export const GPU_METRICS: Metric<GpuStatus>[] = [
   single('huvm_gpu_leased_bytes', 'Memory that borrowers may hold on the GPU.', (gpu) => gpu.leasedBytes),
   single('huvm_gpu_lent_bytes', 'Memory that borrowers hold on the GPU, net of contexts.', (gpu) => gpu.lentBytes),
   single('huvm_gpu_reclaims_total', 'Leases on the GPU cut below what the borrower held.', (gpu) => gpu.reclaims),
+  single(
+    'huvm_gpu_reclaim_seconds_total',
+    'Time that borrowers held more than their leases.',
+    (gpu) => gpu.reclaimSeconds,
+  ),
+  single('huvm_gpu_overdue_bytes', 'Memory that borrowers have yet to give back.', (gpu) => gpu.overdueBytes),
   single('huvm_gpu_donor_failures_total', 'Times that a job dropped the GPU as a faulty donor.', (gpu) => gpu.failures),
 ];
 
-export const CONTEXT_METRICS: Metric<ContextStatus>[] = [
+/** Each link that has carried data, known by the GPU at its far end (NVLink) or whose link to the host it is (PCIe). */
+function linkTraffic({ gpu, bytes, donors, donorTraffic }: ContextStatus): [Labels, number][] {
+  const link = (kind: string, via: string, out: number, back: number): [Labels, number][] =>
+    out + back > 0
+      ? [
+          [{ link: kind, via, direction: 'out' }, out],
+          [{ link: kind, via, direction: 'in' }, back],
+        ]
+      : [];
+  const own = (way: 'toHost' | 'fromHost'): number =>
+    Math.max(0, bytes[way] - sum(donorTraffic, (traffic) => traffic[way]));
+  return [
+    ...link('pcie', gpu, own('toHost'), own('fromHost')),
+    ...donorTraffic.flatMap(({ toDonor, fromDonor, toHost, fromHost }, at) => [
+      ...link(donors[at].loopback ? 'loopback' : 'nvlink', donors[at].gpu, toDonor, fromDonor),
+      ...link('pcie', donors[at].gpu, toHost, fromHost),
+    ]),
+  ];
+}
+
+export const CONTEXT_METRICS: Metric<ContextStatus & { uid: number }>[] = [
+  {
+    name: 'huvm_job_info',
+    help: "The job's user and policy.",
+    read: ({ uid, policy }) => [[{ uid: String(uid), policy }, 1]],
+  },
   single('huvm_job_budget_bytes', 'Memory of its own card that the job may hold.', (job) => job.budgetBytes),
   single('huvm_job_allocated_bytes', 'Memory that the job has allocated and not freed.', (job) => job.liveBytes),
+  single('huvm_job_host_limit_bytes', 'Host memory that the job may hold.', (job) => job.hostLimitBytes),
+  single('huvm_job_suspended', 'Whether the job is suspended.', (job) => Number(job.state === 'suspended')),
+  single('huvm_job_thrashing', 'Whether the job mostly waits, and mostly at faults.', (job) => Number(job.thrashing)),
   single('huvm_job_planned', 'Whether the job has a plan in force.', (job) => Number(job.planId > 0)),
   single('huvm_job_launches_total', 'Kernels, copies and other calls that touch memory.', (job) => job.launches),
   single('huvm_job_faults_total', 'Blocks that a launch named while they were not on the card.', (job) => job.faults),
+  single(
+    'huvm_job_prefetch_hits_total',
+    'Blocks that were fetched before a launch named them.',
+    (job) => job.prefetches,
+  ),
+  single(
+    'huvm_job_stall_seconds_total',
+    "Time that the job's streams waited for paging, sampled.",
+    (job) => job.stallNs / 1e9,
+  ),
   single('huvm_job_mapping_calls_total', 'Driver calls that made or mapped memory.', (job) => job.mappingCalls),
   {
     name: 'huvm_job_held_bytes',
@@ -52,6 +101,11 @@ export const CONTEXT_METRICS: Metric<ContextStatus>[] = [
       [{ tier: 'host', direction: 'out' }, bytes.toHost],
       [{ tier: 'host', direction: 'in' }, bytes.fromHost],
     ],
+  },
+  {
+    name: 'huvm_job_link_bytes_total',
+    help: 'Data moved over each link, away from the card or towards it.',
+    read: linkTraffic,
   },
   {
     name: 'huvm_job_lease_bytes',

@@ -1,4 +1,4 @@
-// /metrics. Each scrape is drawn afresh from the daemon's status, so that a job's series end with the job.
+// /metrics and /healthz. Each scrape is drawn afresh from the daemon's status, so that a job's series end with the job.
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
@@ -6,7 +6,7 @@ import { Counter, Gauge, Registry } from 'prom-client';
 import { messageOf, UserError } from '../errors.js';
 import type { Status } from '../protocol/control.js';
 import { printable } from '../text.js';
-import { CONTEXT_METRICS, GPU_METRICS, type Labels, type Metric } from './metrics.js';
+import { CONTEXT_METRICS, DAEMON_METRICS, GPU_METRICS, type Labels, type Metric } from './metrics.js';
 
 async function renderMetrics(status: Status): Promise<string> {
   const registry = new Registry();
@@ -22,26 +22,36 @@ async function renderMetrics(status: Status): Promise<string> {
       for (const { labels, value } of samples) metric.inc(labels, value);
     }
   }
+  add(DAEMON_METRICS, [[{}, status]]);
   add(
     GPU_METRICS,
     status.gpus.map((gpu) => [{ UUID: gpu.uuid }, gpu]),
   );
   add(
     CONTEXT_METRICS,
-    status.jobs.flatMap(({ job, contexts }) =>
-      contexts.map((context): [Labels, typeof context] => [
+    status.jobs.flatMap(({ job, uid, contexts }) =>
+      contexts.map((context): [Labels, typeof context & { uid: number }] => [
         { job_id: printable(job), pid: String(context.pid), UUID: context.gpu },
-        context,
+        { ...context, uid },
       ]),
     ),
   );
   return registry.metrics();
 }
 
-/** Returns the URL. */
-export async function serveMetrics(address: { host: string; port: number }, status: () => Status): Promise<string> {
+/** Returns the URL. `trouble` says why the daemon is not healthy. */
+export async function serveMetrics(
+  address: { host: string; port: number },
+  status: () => Status,
+  trouble: () => string | undefined,
+): Promise<string> {
   const server = createServer((request, response) => {
-    if (request.url?.split('?')[0] !== '/metrics') return void response.writeHead(404).end('Try /metrics.\n');
+    const route = request.url?.split('?')[0];
+    if (route === '/healthz') {
+      const reason = trouble();
+      return void response.writeHead(reason ? 503 : 200).end(`${reason ?? 'ok'}\n`);
+    }
+    if (route !== '/metrics') return void response.writeHead(404).end('Try /metrics or /healthz.\n');
     renderMetrics(status()).then(
       (text) => response.writeHead(200, { 'content-type': Registry.PROMETHEUS_CONTENT_TYPE }).end(text),
       (error) => response.writeHead(500).end(messageOf(error)),

@@ -1,6 +1,7 @@
 // Shares the donors' spare memory among borrowers. Donors and borrowers are known by their places in the lists.
 import { MiB } from '../sizes.js';
 import { sum } from '../sum.js';
+import { pour } from './shares.js';
 
 export interface Offer {
   /** What borrowers may hold there in all, what they hold now included. A context that is yet to be made is paid from it. */
@@ -37,18 +38,6 @@ function limitOf(offer: Offer, loans: Loan[], slack = 0): number {
   return Math.max(0, Math.min(offer.maxBytes, offer.spareBytes * (1 - slack) - contexts));
 }
 
-/** Pours `bytes` into vessels, the lowest first, each up to its top. Returns what each one gets. */
-function pour(bytes: number, vessels: { level: number; top: number }[]): number[] {
-  const upTo = (line: number): number[] => vessels.map(({ level, top }) => Math.max(0, Math.min(line, top) - level));
-  let [low, high] = [0, Math.max(0, ...vessels.map(({ top }) => top))];
-  while (high - low > 1) {
-    const middle = (low + high) / 2;
-    if (sum(upTo(middle), Number) <= bytes) low = middle;
-    else high = middle;
-  }
-  return upTo(sum(upTo(high), Number) <= bytes ? high : low);
-}
-
 /** Divides one donor. `totals` is what each borrower has of its need from other donors, and is brought up to date. */
 function divide(offer: Offer, loans: Loan[], needs: number[], totals: number[]): number[] {
   const shares = loans.map(() => 0);
@@ -81,7 +70,7 @@ function divide(offer: Offer, loans: Loan[], needs: number[], totals: number[]):
   // The rest is handed out unasked: a job outgrows its card faster than it could ask. The newest is the likeliest to.
   const taken = sum(shares, Number);
   const members = admit(needy, allowed.filter((at) => needs[at] === 0).reverse(), taken);
-  for (const at of members) shares[at] += (limit(members) - taken) / members.length;
+  for (const at of members) shares[at] += Math.max(0, limit(members) - taken) / members.length;
   return shares;
 }
 
@@ -116,4 +105,13 @@ export function shareOut(offers: Offer[], borrowers: Borrower[]): number[][] {
     settle(offers[donor], loans, shares).forEach((bytes, at) => (leases[at][donor] = bytes));
   }
   return leases;
+}
+
+/** Cuts one borrower's leases to `maxBytes` in all. Those that it uses most are kept. */
+export function trim(leases: number[], heldBytes: number[], maxBytes: number): number[] {
+  const kept = [...leases];
+  let left = Math.floor(maxBytes / PAGE_BYTES) * PAGE_BYTES;
+  for (const at of [...leases.keys()].sort((a, b) => heldBytes[b] - heldBytes[a]))
+    left -= kept[at] = Math.min(leases[at], left);
+  return kept;
 }

@@ -1,12 +1,13 @@
 // Keeps the leases of one machine in step with its GPUs and its jobs.
 import type { Resources } from '../pager/resources.js';
 import { usesLanes, usesLeases } from '../protocol/policy.js';
-import { GiB } from '../sizes.js';
 import { sum } from '../sum.js';
-import { shareOut, type Loan, type Offer } from './broker.js';
+import { shareOut, trim, type Loan, type Offer } from './broker.js';
 import { laneRates, type Route } from './lanes.js';
 import type { Usage } from './nvml.js';
-import { survey, type Survey } from './spare.js';
+import { membersOf, type Quotas } from './quotas.js';
+import { raise } from './shares.js';
+import { headroomOf, spareBytesOf, survey, type Survey } from './spare.js';
 import type { Tenant } from './tenant.js';
 import { whyNoPath, type Gpu } from './topology.js';
 
@@ -15,6 +16,7 @@ export interface LendingRules {
   /** What stays free on each donor. By default 1 GiB, or an eighth of a small card. */
   headroomBytes?: number;
   maxLeaseBytes: number;
+  quotas: Quotas;
 }
 
 /** A plan moves blocks out early and brings them back late, so it has more off the card than the overflow. */
@@ -25,6 +27,7 @@ export class Lender {
   /** An operator's way to have every lease back for a while. */
   paused = false;
   private surveys: (Survey | undefined)[] = [];
+  private paging = new Set<Gpu>();
   private now = 0;
 
   constructor(
@@ -44,32 +47,56 @@ export class Lender {
     if (this.paused) return 'lending is paused';
     if (!found) return 'it does not answer';
     if (found.foreign) return "a process that is not huvm's uses it";
-    return found.spareBytes <= this.headroomOf(donor) ? 'it has no spare memory' : undefined;
+    return this.spareOn(donor) <= this.headroomOf(donor) ? 'it has no spare memory' : undefined;
   }
 
   surveyOf(gpu: Gpu): Survey | undefined {
     return this.surveys[gpu.index];
   }
 
-  /** Sets every tenant's leases. `usages` has one entry for each GPU. */
-  rebalance(usages: (Usage | undefined)[], isJob: (pid: number) => boolean, now: number): void {
+  spareOn(gpu: Gpu): number {
+    const found = this.surveyOf(gpu);
+    return found ? spareBytesOf(found, this.ownersOf(gpu), this.now) : 0;
+  }
+
+  ownersOf(gpu: Gpu): Tenant[] {
+    return [...this.tenants].filter(({ card }) => card === gpu);
+  }
+
+  /** Whether a job of the GPU's own pages. */
+  isBusy(gpu: Gpu): boolean {
+    return this.paging.has(gpu);
+  }
+
+  /** Takes in what NVML says of some GPUs. `usages` has the latest for each of the machine's. */
+  observe(gpus: Gpu[], usages: (Usage | undefined)[], isJob: (pid: number) => boolean): void {
     const tenants = [...this.tenants];
     const unlisted = tenants.filter(({ card, peer }) => !usages[card.index]?.processes.has(peer.pid));
-    const census = { tenants, isJob, unlisted, now };
-    this.now = now;
-    this.surveys = usages.map((usage, index) => usage && survey(this.gpus[index], usage, census));
+    for (const gpu of gpus) {
+      const usage = usages[gpu.index];
+      this.surveys[gpu.index] = usage && survey(gpu, usage, { tenants, isJob, unlisted });
+    }
+  }
 
+  /** Sets every tenant's leases. */
+  rebalance(now: number): void {
+    const tenants = [...this.tenants];
+    this.now = now;
+    this.paging = new Set(tenants.filter((tenant) => tenant.overflowBytes(now) > 0).map(({ card }) => card));
+    const needs = tenants.map((tenant) => NEED_FACTOR * tenant.overflowBytes(now));
+    const caps = this.capsOf(tenants, needs);
     const offers = this.gpus.map((gpu) => this.offerOf(gpu));
-    const borrowers = tenants.map((tenant) => ({
-      needBytes: NEED_FACTOR * tenant.overflowBytes(now),
+    const borrowers = tenants.map((tenant, at) => ({
+      needBytes: Math.min(needs[at], caps[at]),
       loans: this.gpus.map((gpu) => this.loanOf(tenant, gpu)),
     }));
-    shareOut(offers, borrowers).forEach((leases, at) => {
+    shareOut(offers, borrowers).forEach((shares, at) => {
       const tenant = tenants[at];
-      tenant.leases = tenant.hello.donors.map(({ loopbackBytes }, place) =>
+      const leases = tenant.hello.donors.map(({ loopbackBytes }, place) =>
         mayBorrow(tenant, place) && !this.paused ? Math.min(loopbackBytes, this.rules.maxLeaseBytes) : 0,
       );
-      for (const gpu of this.gpus) if (leases[gpu.index] > 0) tenant.leases[tenant.placeOf(gpu)] = leases[gpu.index];
+      for (const gpu of this.gpus) if (shares[gpu.index] > 0) leases[tenant.placeOf(gpu)] = shares[gpu.index];
+      tenant.leases = trim(leases, tenant.stats.donorBytes, caps[at]);
     });
   }
 
@@ -93,8 +120,8 @@ export class Lender {
       rate: loopbackBytes > 0 ? card.copyRate : (card.peerRates[this.gpus.findIndex(({ uuid }) => uuid === gpu)] ?? 0),
       hostRate: isLoopbackLane[place] ? share : (donorRates[route.donors.findIndex(({ uuid }) => uuid === gpu)] ?? 0),
     }));
-    const { frameBytes, hostLimitBytes } = hello;
-    return { frames: stats.frames, frameBytes, hostLimitBytes, hostRate: share, donors };
+    const { frames, hostLimitBytes } = stats;
+    return { frames, frameBytes: hello.frameBytes, hostLimitBytes, hostRate: share, donors };
   }
 
   private routeOf(tenant: Tenant): Route {
@@ -105,11 +132,31 @@ export class Lender {
   }
 
   private headroomOf(gpu: Gpu): number {
-    return this.rules.headroomBytes ?? Math.min(GiB, gpu.totalBytes / 8);
+    return this.rules.headroomBytes ?? headroomOf(gpu);
   }
 
-  private offerOf(gpu: Gpu): Offer {
-    const spareBytes = this.whyNotLending(gpu) ? 0 : (this.surveyOf(gpu)?.spareBytes ?? 0) - this.headroomOf(gpu);
+  /** The most that each tenant may borrow in all. */
+  private capsOf(tenants: Tenant[], needs: number[]): number[] {
+    const members = membersOf(tenants, this.rules.quotas, 'peerMemory');
+    const most = sum(this.gpus, ({ totalBytes }) => totalBytes);
+    const fill = (levels: number[], tops: number[]): number[] =>
+      raise(
+        most * tenants.length,
+        members,
+        levels,
+        tops.map((top) => Math.min(top, most)),
+      );
+    return fill(
+      fill(
+        needs.map(() => 0),
+        needs,
+      ),
+      needs.map(() => most),
+    );
+  }
+
+  offerOf(gpu: Gpu): Offer {
+    const spareBytes = this.whyNotLending(gpu) ? 0 : this.spareOn(gpu) - this.headroomOf(gpu);
     return { spareBytes, contextBytes: gpu.contextBytes, maxBytes: this.rules.maxLeaseBytes };
   }
 
@@ -123,5 +170,5 @@ export class Lender {
   }
 }
 
-const mayBorrow = ({ policy, stats }: Tenant, place: number): boolean =>
-  place >= 0 && usesLeases(policy) && !stats.failedDonors.includes(place);
+const mayBorrow = (tenant: Tenant, place: number): boolean =>
+  place >= 0 && usesLeases(tenant.policy) && !tenant.stats.failedDonors.includes(place) && !tenant.isAway();

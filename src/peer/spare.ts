@@ -1,4 +1,5 @@
 // What one GPU can lend now, from what NVML and the hooks say of it.
+import { GiB } from '../sizes.js';
 import { sum } from '../sum.js';
 import type { Usage } from './nvml.js';
 import type { Tenant } from './tenant.js';
@@ -6,13 +7,13 @@ import type { Gpu } from './topology.js';
 
 export interface Survey {
   freeBytes: number;
-  /** What is free or lent, less what the GPU's own jobs are about to take. */
-  spareBytes: number;
+  /** What is free or lent, net of the borrowers' contexts. */
+  unusedBytes: number;
   /** What borrowers hold there, their contexts included. */
   lentBytes: number;
   hasContext: Set<Tenant>;
-  /** Whether a process that is not huvm's uses it. */
-  foreign: boolean;
+  /** How many processes that are not huvm's use it. */
+  foreign: number;
 }
 
 export interface Census {
@@ -21,19 +22,21 @@ export interface Census {
   isJob: (pid: number) => boolean;
   /** The tenants that NVML does not list on their own cards, as when the daemon is in a PID namespace. */
   unlisted: Tenant[];
-  now: number;
 }
 
-function hasForeignProcess(gpu: Gpu, usage: Usage, { tenants, isJob, unlisted }: Census): boolean {
+/** What the driver may need later on, for new contexts, lazily loaded modules and kernels' stacks. */
+export const headroomOf = (gpu: Gpu): number => Math.min(GiB, gpu.totalBytes / 8);
+
+function countForeign(gpu: Gpu, usage: Usage, { tenants, isJob, unlisted }: Census): number {
   const known = new Set(tenants.map(({ peer }) => peer.pid));
   const unknown = [...usage.processes.keys()].filter((pid) => !known.has(pid) && !isJob(pid));
   // Where pids cannot be compared, processes are counted.
   const mayBeHere = (tenant: Tenant): boolean => tenant.card === gpu || tenant.leaseOn(gpu) + tenant.heldOn(gpu) > 0;
-  return unknown.length > unlisted.filter(mayBeHere).length;
+  return Math.max(0, unknown.length - unlisted.filter(mayBeHere).length);
 }
 
 export function survey(gpu: Gpu, usage: Usage, census: Census): Survey {
-  const { tenants, now } = census;
+  const { tenants } = census;
   const owners = tenants.filter(({ card }) => card === gpu);
   const borrowers = tenants.filter((tenant) => tenant.placeOf(gpu) >= 0);
   const hasContext = new Set(borrowers.filter((tenant) => usage.processes.has(tenant.peer.pid) || tenant.heldOn(gpu)));
@@ -51,11 +54,13 @@ export function survey(gpu: Gpu, usage: Usage, census: Census): Survey {
     lentBytes += used || tenant.heldOn(gpu);
   }
 
-  const growth = sum(owners, (owner) => {
-    const { budgetBytes, cardBytes } = owner.stats;
-    return Math.max(0, Math.min(budgetBytes, owner.demandBytes(now)) - cardBytes);
-  });
   const { freeBytes } = usage;
-  const foreign = hasForeignProcess(gpu, usage, census);
-  return { freeBytes, spareBytes: freeBytes + held - growth, lentBytes, hasContext, foreign };
+  return { freeBytes, unusedBytes: freeBytes + held, lentBytes, hasContext, foreign: countForeign(gpu, usage, census) };
+}
+
+/** What is unused, less what the GPU's own jobs are about to take. */
+export function spareBytesOf({ unusedBytes }: Survey, owners: Tenant[], now: number): number {
+  const growth = (owner: Tenant): number =>
+    Math.max(0, Math.min(owner.limits.budgetBytes, owner.demandBytes(now)) - owner.stats.cardBytes);
+  return unusedBytes - sum(owners, growth);
 }

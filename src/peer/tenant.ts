@@ -1,55 +1,63 @@
-import type { Hello, Stats } from '../protocol/messages.js';
+import type { Hello, Limits, Stats } from '../protocol/messages.js';
 import type { Policy } from '../protocol/policy.js';
 import { sum } from '../sum.js';
+import { Activity } from './activity.js';
 import type { Gpu } from './topology.js';
 
-/** A job keeps its claims for this long after it last grew or moved data, so that a pause shifts no lease. */
+/** A job keeps its claims on donors for this long after it last grew or moved data, so that a pause shifts no lease. */
 const BUSY_MS = 10_000;
-
-const NO_STATS: Stats = {
-  type: 'stats',
-  state: 'running',
-  busy: false,
-  budgetBytes: 0,
-  hostLimitBytes: 0,
-  frames: 0,
-  liveBytes: 0,
-  peakBytes: 0,
-  cardBytes: 0,
-  hostBytes: 0,
-  donorBytes: [],
-  failedDonors: [],
-  launches: 0,
-  faults: 0,
-  prefetches: 0,
-  stallNs: 0,
-  mappingCalls: 0,
-  bytes: { toPeer: 0, fromPeer: 0, toHost: 0, fromHost: 0 },
-  donorTraffic: [],
-  planId: 0,
-};
 
 const movedBytes = ({ bytes }: Stats): number => sum(Object.values(bytes), Number);
 
 /** One hook's context on one card, as the daemon knows it. Times are in milliseconds. */
 export class Tenant {
-  stats = NO_STATS;
   /** One for each donor of its `hello`. */
   leases: number[];
-  private busyAt = -Infinity;
+  readonly limits: Limits;
+  readonly activity: Activity;
+  private busyAt: number;
 
   constructor(
     readonly hello: Hello,
     readonly policy: Policy,
     readonly card: Gpu,
     readonly peer: { pid: number; uid: number },
+    public stats: Stats,
+    now: number,
   ) {
-    this.leases = hello.donors.map(() => 0);
+    // A job that outlived the last daemon goes on from what it holds.
+    const { budgetBytes, hostLimitBytes, peakBytes, state } = stats;
+    const suspended = state === 'suspending' || state === 'suspended';
+    this.limits = { budgetBytes: peakBytes > 0 ? budgetBytes : 0, fairBytes: 0, hostLimitBytes, suspended };
+    this.leases = hello.donors.map((_, place) => stats.donorBytes[place]);
+    this.activity = new Activity(stats, now);
+    this.busyAt = peakBytes > 0 ? now : -Infinity;
   }
 
   update(stats: Stats, now: number): void {
     if (stats.peakBytes > this.stats.peakBytes || movedBytes(stats) > movedBytes(this.stats)) this.busyAt = now;
     this.stats = stats;
+    this.activity.report(stats, now);
+  }
+
+  isOfSameJob({ peer, hello }: Tenant): boolean {
+    return peer.uid === this.peer.uid && hello.job === this.hello.job;
+  }
+
+  /** Whether it is suspended, and has left its card. */
+  isAway(): boolean {
+    return this.limits.suspended && this.stats.state === 'suspended';
+  }
+
+  /** The part of its card that it has asked for as loopback donors. */
+  loopbackBytes(): number {
+    return this.isAway() ? 0 : sum(this.hello.donors, ({ loopbackBytes }) => loopbackBytes);
+  }
+
+  /** What it holds of its own card. */
+  heldAtHome(): number {
+    const { cardBytes, donorBytes } = this.stats;
+    return cardBytes + sum([...this.hello.donors.entries()], ([at, donor]) => donor.loopbackBytes && donorBytes[at]);
   }
 
   /** The bytes that it needs room for. Reports fall at any point of a step, so a busy job is judged by its peak. */
@@ -59,10 +67,10 @@ export class Tenant {
 
   /** What a busy job needs beyond its budget. An idle or a stopped one gains nothing from a fast link. */
   overflowBytes(now: number): number {
-    if (now - this.busyAt >= BUSY_MS) return 0;
-    const { peakBytes, budgetBytes } = this.stats;
+    if (now - this.busyAt >= BUSY_MS || this.limits.suspended) return 0;
+    const overflow = this.stats.peakBytes - this.limits.budgetBytes;
     // Frames are not filled to the last byte, so a job starts to page a little before its budget is reached.
-    return Math.max(peakBytes - budgetBytes, movedBytes(this.stats) > 0 ? this.hello.frameBytes : 0);
+    return Math.max(overflow, movedBytes(this.stats) > 0 ? this.hello.frameBytes : 0);
   }
 
   /** The place of a real donor in its `hello`, or -1. */

@@ -1,17 +1,24 @@
 // What the command line asks of the daemon, on the hooks' socket: one request and one answer in JSON.
-import { PROTOCOL_VERSION, type Stats } from './messages.js';
+import { PROTOCOL_VERSION, Tag, type Stats } from './messages.js';
 import { ProtocolError, Reader, Writer } from './wire.js';
 
-/** `join` tells the daemon that the asking process is about to become a job. */
-const REQUEST_TAGS = { join: 64, status: 65 };
+const REQUEST_TAGS = { join: 64, status: 65, place: 67, suspend: 68, resume: 69 };
 const ANSWER_TAG = 66;
 
 export type Request = keyof typeof REQUEST_TAGS;
 
 export interface Answers {
+  /** Tells the daemon that the asking process is about to become a job. */
   join: Welcome;
   status: Status;
+  /** Has it choose among GPUs, whose UUIDs are joined by commas, for that job. */
+  place: { uuid?: string };
+  /** These take a job's name, or the pid of one of its processes. They are answered before the job has obeyed. */
+  suspend: Ruling;
+  resume: Ruling;
 }
+
+export type Ruling = Pick<JobStatus, 'job' | 'uid'> | { error: string };
 
 export interface Welcome {
   /** `mayLend` is what the daemon's settings and the topology allow, whatever the GPU is doing now. */
@@ -25,6 +32,8 @@ export interface Status {
   pid: number;
   driver: string;
   emulated: boolean;
+  /** Clients that were cut off, since the daemon's start. */
+  cutOff: number;
   gpus: GpuStatus[];
   jobs: JobStatus[];
 }
@@ -43,6 +52,9 @@ export interface GpuStatus {
   /** Counted from the daemon's start. */
   reclaims: number;
   failures: number;
+  /** For how long borrowers have held more than their leases there, and by how much they do now. */
+  reclaimSeconds: number;
+  overdueBytes: number;
 }
 
 export interface JobStatus {
@@ -57,15 +69,24 @@ export interface ContextStatus extends Omit<Stats, 'type' | 'frames' | 'donorByt
   pid: number;
   gpu: string;
   policy: string;
+  weight: number;
+  /** Whether it has been quiet for so long that others may have its share of the card. */
+  idle: boolean;
+  /** Over the last 10 s or so: the share of the time that it waited for paging, and whether that was mostly at faults. */
+  stallShare: number;
+  thrashing: boolean;
   donors: { gpu: string; loopback: boolean; leaseBytes: number; heldBytes: number; failed: boolean }[];
 }
 
-export const encodeRequest = (request: Request): Buffer => new Writer().number(REQUEST_TAGS[request]).finish();
+export const encodeRequest = (request: Request, about = ''): Buffer =>
+  new Writer().number(REQUEST_TAGS[request]).text(about).finish();
 
 /** Undefined for a hook's message. */
-export function decodeRequest(body: Uint8Array): Request | undefined {
-  const tag = new Reader(body).number();
-  return (['join', 'status'] as const).find((request) => REQUEST_TAGS[request] === tag);
+export function decodeRequest(body: Uint8Array): { request: Request; about: string } | undefined {
+  const reader = new Reader(body);
+  const tag = reader.number();
+  const request = (Object.keys(REQUEST_TAGS) as Request[]).find((name) => REQUEST_TAGS[name] === tag);
+  return request && { request, about: reader.text() };
 }
 
 export const encodeAnswer = (answer: Answers[Request]): Buffer =>
@@ -73,7 +94,9 @@ export const encodeAnswer = (answer: Answers[Request]): Buffer =>
 
 export function decodeAnswer<R extends Request>(body: Uint8Array): Answers[R] {
   const reader = new Reader(body);
-  if (reader.number() !== ANSWER_TAG) throw new ProtocolError('it is not a huvm daemon');
+  const tag = reader.number();
+  if (tag === Number(Tag.refusal)) throw new ProtocolError(reader.text());
+  if (tag !== ANSWER_TAG) throw new ProtocolError('it is not a huvm daemon');
   const version = reader.number();
   if (version !== PROTOCOL_VERSION) {
     throw new ProtocolError(`it speaks protocol ${version}, and this command ${PROTOCOL_VERSION}`);

@@ -52,7 +52,10 @@ export interface DonorTraffic {
   fromHost: number;
 }
 
-/** Sent after `hello`, after each batch of records, and at least twice a second. Counters run from the context's start. */
+/**
+ * Sent after `hello`, after each batch of records, when what it holds has changed, and at least twice a second.
+ * Counters run from the context's start.
+ */
 export interface Stats {
   type: 'stats';
   state: (typeof STATES)[number];
@@ -157,29 +160,25 @@ export function decodeHookMessage(body: Uint8Array): HookMessage {
 
 /**
  * What the hook may hold on each donor of its `hello`, in that order, for the next `validMs`. This is also the last
- * answer to `hello`, which a starting job waits for briefly so that its first evictions can go to peers. `lentBytes` is
- * what borrowers hold of the job's own card, which its default budget counts as free unless `limits` came first.
+ * answer to `hello`, which a starting job waits for briefly so that its first evictions can go to peers.
  * A donor is `busy` while a job of its own pages, and its link to the host is then spared what can wait.
  */
-export const encodeLeases = (
-  bytes: readonly number[],
-  validMs: number,
-  lentBytes: number,
-  busy: readonly boolean[] = [],
-): Buffer => {
-  const writer = new Writer().number(Tag.leases, validMs, lentBytes);
+export const encodeLeases = (bytes: readonly number[], validMs: number, busy: readonly boolean[] = []): Buffer => {
+  const writer = new Writer().number(Tag.leases, validMs);
   return writer.list([...bytes.keys()], (at) => writer.number(bytes[at], Number(busy[at] ?? false))).finish();
 };
 
 export interface Limits {
   budgetBytes: number;
+  /** What the budget would be if every job on the card wanted more. A job is told that its card has at least this. */
+  fairBytes: number;
   hostLimitBytes: number;
   suspended: boolean;
 }
 
 /** The hook moves towards them on its own thread, whether or not the job launches anything. */
-export const encodeLimits = ({ budgetBytes, hostLimitBytes, suspended }: Limits): Buffer =>
-  new Writer().number(Tag.limits, budgetBytes, hostLimitBytes, Number(suspended)).finish();
+export const encodeLimits = ({ budgetBytes, fairBytes, hostLimitBytes, suspended }: Limits): Buffer =>
+  new Writer().number(Tag.limits, budgetBytes, fairBytes, hostLimitBytes, Number(suspended)).finish();
 
 /** Why the daemon is about to hang up. The hook prints it, and goes on alone. */
 export const encodeRefusal = (reason: string): Buffer => new Writer().number(Tag.refusal).text(reason).finish();

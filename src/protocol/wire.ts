@@ -86,17 +86,32 @@ export class Reader {
   }
 }
 
-/** Cuts a socket's bytes into the bodies of its messages. */
-export async function* readBodies(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
-  let pending: Buffer = Buffer.alloc(0);
+/** Cuts a socket's bytes into the bodies of its messages. `announce` learns each length first, and may throw. */
+export async function* readBodies(
+  source: AsyncIterable<Buffer>,
+  announce?: (bytes: number) => void,
+): AsyncGenerator<Buffer> {
+  let chunks: Buffer[] = [];
+  let held = 0;
+  /** The length of the message that is on its way, once its header has come. */
+  let length: number | undefined;
+  function take(bytes: number): Buffer {
+    const all = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks);
+    [chunks, held] = [all.length > bytes ? [all.subarray(bytes)] : [], held - bytes];
+    return all.subarray(0, bytes);
+  }
   for await (const chunk of source) {
-    pending = pending.length > 0 ? Buffer.concat([pending, chunk]) : chunk;
-    while (pending.length >= HEADER_BYTES) {
-      const bytes = pending.readUInt32LE();
-      if (bytes > MAX_MESSAGE_BYTES) throw new ProtocolError(`a message of ${bytes} bytes is over the limit of 16 MiB`);
-      if (pending.length < HEADER_BYTES + bytes) break;
-      yield pending.subarray(HEADER_BYTES, HEADER_BYTES + bytes);
-      pending = pending.subarray(HEADER_BYTES + bytes);
+    chunks.push(chunk);
+    for (held += chunk.length; held >= (length ?? HEADER_BYTES);) {
+      if (length === undefined) {
+        length = take(HEADER_BYTES).readUInt32LE();
+        if (length > MAX_MESSAGE_BYTES)
+          throw new ProtocolError(`a message of ${length} bytes is over the limit of 16 MiB`);
+        announce?.(length);
+      } else {
+        yield take(length);
+        length = undefined;
+      }
     }
   }
 }

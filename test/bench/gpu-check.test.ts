@@ -10,18 +10,18 @@ async function check(names: string[], variables = {}) {
   const out = scratchFile('out');
   const python = join(import.meta.dirname, 'stand-in-job.mjs');
   const command = [process.execPath, script('bench/gpu-check/main.js'), '--out', out, '--python', python, ...names];
-  const env = { TRACE: smallTrace(), HUVM_LOCKSTEP: '1', ...variables };
+  const env = { TRACE: smallTrace(), ...variables };
   const { failure } = await runBesideDaemon({ command, env });
   return { failure, ...JSON.parse(readFileSync(join(out, 'results.json'), 'utf8')) };
 }
 
 test('a check fails when a loss differs in its last bit, and the others go on with the same native run', async () => {
-  const { failure, card, findings, runs } = await check(['deep', 'resnet101:native'], { DRIFT: '1' });
+  const { failure, card, findings, scenes } = await check(['deep', 'resnet101:native:--steps=64'], { DRIFT: '1' });
   expect(failure).toMatch(/status 1/);
   expect(card.hostRate / 55e9).toBeCloseTo(1, 1);
   expect(findings.filter(({ what }) => what.includes('bit-identical')).map(({ ok }) => ok)).toEqual([false, false]);
-  expect(findings.at(-1)).toMatchObject({ check: 'resnet101:native', what: 'ms a step' });
-  expect(runs).toHaveLength(4);
+  expect(findings.at(-1)).toMatchObject({ check: 'resnet101:native:--steps=64', what: 'ms a step' });
+  expect(scenes).toHaveLength(4);
 });
 
 test('a job that dies on a crowded card trains under plain huvm run', async () => {
@@ -30,10 +30,14 @@ test('a job that dies on a crowded card trains under plain huvm run', async () =
   expect(failure).toBeUndefined();
 });
 
-test('leases that are revoked again and again are counted as they go back', async () => {
-  const { failure, runs } = await check(['resnet101:1.5:loopback:revoke'], { REPEATS: '40' });
-  expect(failure).toBeUndefined();
-  expect(runs.at(-1).revocations).toBeGreaterThan(0);
+test('the checks that steer a job see it obey', async () => {
+  const { findings, scenes } = await check(['revoke', 'suspend', 'share'], { TRACE: smallTrace(100) });
+  expect(scenes.flatMap(({ failure }) => failure ?? [])).toEqual([]);
+  const verdicts = (pattern: RegExp) => findings.filter(({ what }) => pattern.test(what)).map(({ ok }) => ok);
+  expect(verdicts(/bit-identical/)).toEqual([true, true, true, true]);
+  expect(verdicts(/is held|on the card meanwhile/)).toEqual([true, true, true, true, true]);
+  expect(scenes.find(({ name }) => name === 'revoke').figures.returns).toBeGreaterThan(0);
+  console.log(findings);
 });
 
 test("Python's hex floats are read exactly", () => {

@@ -94,3 +94,19 @@ test('the demand policy gets no lease, and a loopback donor its whole size', asy
   expect(await leases('demand')).toEqual([0, 0]);
   expect((await leases('demand-peer'))[0]).toBe(16 * MiB);
 });
+
+test('what lies idle on a donor is written back, so that its lease goes back with no copy', async () => {
+  const { job, daemon, status } = await server({ lendGpus: ['1'] });
+  const borrower = await job(0, 128, SMALL, { JOB_STARTS_IDLE: '1' });
+  const before = await eventually(async () => {
+    const { bytes } = await borrower.context();
+    expect(bytes.toHost).toBeGreaterThanOrEqual(64 * MiB);
+    return bytes;
+  });
+  expect((await borrower.on(1)).heldBytes).toBeGreaterThanOrEqual(64 * MiB);
+  process.kill(daemon.pid, 'SIGUSR2');
+  await eventually(async () => expect((await status()).gpus[1]).toMatchObject({ lentBytes: 0, overdueBytes: 0 }));
+  expect((await borrower.context()).bytes.toHost - before.toHost).toBeLessThanOrEqual(4 * MiB);
+  expect((await status()).gpus[1].reclaimSeconds).toBeGreaterThan(0);
+  expect(await borrower.end()).toBe(0);
+});

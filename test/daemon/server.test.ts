@@ -1,30 +1,73 @@
-import { once } from 'node:events';
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
-import { connect } from 'node:net';
+import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { expect, test } from 'vitest';
-import { PROTOCOL_VERSION, Tag } from '../../src/protocol/messages.js';
-import { Writer } from '../../src/protocol/wire.js';
+import { loadConfig } from '../../src/daemon/config.js';
+import { startDaemon } from '../../src/daemon/process.js';
+import { GiB } from '../../src/sizes.js';
 import { scratchFile } from '../support/replays.js';
-import { eventually, HUVM, JOB, machineFile, server, user } from '../support/server.js';
+import { configFile, eventually, HUVM, JOB, machineFile, server, user } from '../support/server.js';
 
-test('a client that breaks the protocol is cut off with a log line, and the daemon goes on', async () => {
-  const { socket, daemon, status } = await server();
-  const hello = (version: number) => new Writer().number(Tag.hello, version).text('job').text('command');
-  const cases: [Buffer, RegExp][] = [
-    [Buffer.from('GET / HTTP/1.1\r\n\r\n'), /over the limit/],
-    [Buffer.alloc(4), /ends too early/],
-    [new Writer().number(Tag.sync).finish(), /not hello/],
-    [hello(PROTOCOL_VERSION + 1).finish(), /speaks protocol/],
-    [hello(PROTOCOL_VERSION).text('GPU-x').text('').number(1, 1, 0, 1, 0, 0).finish(), /not one of this daemon's/],
-  ];
-  for (const [bytes, reason] of cases) {
-    const client = connect(socket).resume();
-    client.write(bytes);
-    await once(client, 'close');
-    await eventually(() => expect(daemon.log()).toMatch(reason));
+test('a job that the daemon turns away says why, once, and goes on alone', async () => {
+  const { start } = await server();
+  const job = start(['sh', '-c', 'exec "$@" 2>&1', 'sh', HUVM, 'run', 'env', 'HUVM_POLICY=new', ...JOB]);
+  job.child.stdin.write('2\n');
+  expect(await job.line()).toMatch(/^huvm: going on without the daemon: HUVM_POLICY is not one of/);
+  expect([await job.line(), await job.end()]).toEqual(['2', 0]);
+});
+
+test('a restart leaves a suspended job suspended, and a borrower what it holds', async () => {
+  const { job, run, daemon, socket, onMachine, status } = await server({ lendGpus: ['1'] });
+  const [borrower, sleeper] = [await job(0, 128, ['--gpu-memory=64m']), await job(2, 8, ['--name=sleeper'])];
+  run([HUVM, 'suspend', 'sleeper']);
+  await daemon.stop();
+  const next = await startDaemon({ socket, env: onMachine(), lendGpus: ['1'] });
+  await eventually(async () => expect((await status()).jobs).toHaveLength(2));
+  await eventually(async () =>
+    expect(await sleeper.context()).toMatchObject({
+      state: 'suspended',
+      budgetBytes: expect.toSatisfy((bytes) => bytes < GiB / 8),
+    }),
+  );
+  expect([(await borrower.on(1)).heldBytes >= GiB / 16, (await status()).gpus[1].reclaims]).toEqual([true, 0]);
+  expect(run([HUVM, 'resume', 'sleeper']).status).toBe(0);
+  expect([await borrower.end(), await sleeper.end()]).toEqual([0, 0]);
+  await next.stop();
+});
+
+test('/healthz says whether jobs can reach the daemon', async () => {
+  const { daemon, socket } = await server();
+  const health = async () => (await fetch(new URL('/healthz', daemon.metricsUrl))).status;
+  expect(await health()).toBe(200);
+  rmSync(socket);
+  expect(await health()).toBe(503);
+});
+
+test('a config file reads the same however it was saved, and a mistake in it gets its line', () => {
+  const saved =
+    '\ufeff{ \r\n\r\n  // for everyone\r\n  "user": { "gpuMemory": "16 GIB" },  \r\n  "users": { "root": {} },\r\n}';
+  expect(loadConfig(scratchFile('config.json', saved))).toEqual({
+    user: { gpuMemory: 16 * GiB },
+    users: new Map([[0, {}]]),
+  });
+  const mistakes = {
+    '"hedroom": "1g"': /Unrecognized key: "hedroom"/,
+    '"job": { "gpuMemory": 16 }': /job.gpuMemory: .*a bare number is bytes/,
+    '"listen": "9486"': /listen: expected HOST:PORT/,
+    '"users": { "no such user": {} }': /there is no such user/,
+  };
+  for (const [line, message] of Object.entries(mistakes)) {
+    const load = () => loadConfig(scratchFile('config.json', `{\n${line}\n}`));
+    expect(load).toThrow(/config.json:2: /);
+    expect(load).toThrow(message);
   }
-  expect((await status()).jobs).toEqual([]);
+});
+
+test('flags go before the config file', async () => {
+  const { status } = await server({ config: configFile({ lendGpus: [0], headroom: '1t' }), lendGpus: ['1'] });
+  expect((await status()).gpus.slice(0, 2).map(({ notLending }) => notLending)).toEqual([
+    'it is not in --lend-gpus',
+    'it has no spare memory',
+  ]);
 });
 
 test("a job shares the machine of `huvm daemon --emulate`, and finds the daemon's successor", async () => {

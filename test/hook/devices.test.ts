@@ -67,7 +67,7 @@ test("a reset of the job's device gives all memory back, and the job can start a
 
 test('a reset of a donor by the job loses nothing', async () => {
   // A lease that keeps changing keeps the streams on the donor in use.
-  const daemon = await standIn(LEASES, ({ stats }) => [encodeLeases([(stats.length % 2 ? 24 : 16) * MiB], 60_000, 0)]);
+  const daemon = await standIn(LEASES, ({ stats }) => [encodeLeases([(stats.length % 2 ? 24 : 16) * MiB], 60_000)]);
   const job = boot(MACHINE).start(pageAndReset, { env: hooked({ ...daemon.env, HUVM_QUIET: '1' }), input: 1 });
   expect(await job.next()).toMatchObject({ mismatches: 0 });
   expect(await job.stderr).toBe('');

@@ -28,12 +28,12 @@ std::atomic<std::uint64_t> checked, wrong, retried;
 std::atomic<std::uint32_t> lastVersion;
 
 /// A call that the emulator was told to fail must have done no harm, and must work the next time.
-#define CALL(call)                                                               \
-  if ((call) != CUDA_SUCCESS) {                                                  \
-    ++retried;                                                                   \
-    if (const CUresult result = (call); result != CUDA_SUCCESS) {                \
-      std::fprintf(stderr, "%s failed with %d\n", #call, result), std::_Exit(1); \
-    }                                                                            \
+#define CALL(call)                                                              \
+  if ((call) != CUDA_SUCCESS) {                                                 \
+    ++retried;                                                                  \
+    if (const CUresult result = (call); result != CUDA_SUCCESS) {               \
+      std::fprintf(stderr, "%s failed with %d\n", #call, result), std::exit(1); \
+    }                                                                           \
   }
 
 struct Buffer {

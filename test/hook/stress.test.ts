@@ -1,8 +1,10 @@
 // Whatever the job, the driver and the daemon do, every page must hold what was last written to it.
+import { setTimeout } from 'node:timers/promises';
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
+import { ask } from '../../src/daemon/client.js';
 import { emulatorEnvironment, loadMachine, type EmulatorOptions } from '../../src/emulator/index.js';
-import { encodeLeases, encodeTiming, Tag } from '../../src/protocol/messages.js';
+import { encodeLeases, encodeLimits, encodeTiming, Tag } from '../../src/protocol/messages.js';
 import { encodePlan, type Op, type Plan, type Slot } from '../../src/protocol/plan.js';
 import { Writer } from '../../src/protocol/wire.js';
 import { MiB } from '../../src/sizes.js';
@@ -83,10 +85,16 @@ test('in place, where nothing moves', async () => {
   expect(stats.hostBytes).toBeGreaterThan(32 * MiB);
 });
 
-test.each(SEEDS)('under wrong plans and changing leases (seed %i)', async (seed) => {
+test.each(SEEDS)('under wrong plans, and changing leases and budgets (seed %i)', async (seed) => {
   const roll = dice(seed);
   const daemon = await standIn([24 * MiB, 24 * MiB], (heard) => [
-    encodeLeases([roll(3) * 24 * MiB, roll(40) * MiB], 60_000, 0),
+    encodeLeases([roll(3) * 24 * MiB, roll(40) * MiB], 60_000, [roll(4) === 0]),
+    encodeLimits({
+      budgetBytes: (heard.stats.length % 6 < 3 ? 32 : roll(28)) * MiB,
+      fairBytes: 0,
+      hostLimitBytes: 256 * MiB,
+      suspended: false,
+    }),
     encodeTiming(roll(2) === 0),
     encodePlan(wrongPlan(heard, roll)),
   ]);
@@ -95,7 +103,9 @@ test.each(SEEDS)('under wrong plans and changing leases (seed %i)', async (seed)
   const { records, stats } = await daemon.heard();
   expect(records.filter(({ type }) => type === 'plan').length).toBeGreaterThan(2);
   expect(stats.at(-1)!.bytes.fromPeer).toBeGreaterThan(0);
-  expect(Math.max(...stats.map(({ cardBytes }) => cardBytes))).toBe(32 * MiB);
+  const held = stats.map(({ cardBytes }) => cardBytes);
+  expect(Math.max(...held)).toBe(32 * MiB);
+  expect(Math.min(...held.slice(held.indexOf(32 * MiB)))).toBeLessThan(32 * MiB);
 });
 
 const launchOp = (move: object): Op[] => [
@@ -151,13 +161,46 @@ test('while the real daemon takes its leases back and grants them again, and whe
   expectIntact(await end());
 });
 
-test('a donor that is lost gives errors if it held data, and is dropped if it did not', async () => {
-  const lose = async (leaseAtFirst: number) => {
-    const daemon = await standIn([leaseAtFirst], () => [encodeLeases([64 * MiB], 60_000, 0)]);
-    return stress({ threads: 1, env: daemon.env, options: { lose: [{ gpu: 1, atMs: 10 }] } });
-  };
-  expect(await lose(64 * MiB)).toMatchObject({ status: 1, stderr: expect.stringContaining('failed with 719') });
-  const spared = await lose(0);
-  expectIntact(spared);
-  expect(spared.stderr).toContain('dropping donor');
+test('while it is suspended and resumed', async () => {
+  const { socket, onMachine, status } = await server({ maxLease: 24 * MiB });
+  const end = start([1, 3, 4, 1], { ...onMachine(), ...hooked({ HUVM_SOCKET: socket, HUVM_JOB: 'stress' }) });
+  const context = async () => (await status()).jobs[0].contexts[0];
+  for (let round = 0, launches = 0; round < 10; round++) {
+    await eventually(async () => expect((await context()).launches).toBeGreaterThan(launches + 100));
+    await ask(socket, 'suspend', 'stress');
+    // Every other time the request is withdrawn before it is through.
+    if (round % 2 === 0)
+      await eventually(async () => expect(await context()).toMatchObject({ state: 'suspended', cardBytes: 0 }));
+    else await setTimeout(3 * round);
+    ({ launches } = await context());
+    await ask(socket, 'resume', 'stress');
+  }
+  expectIntact(await end());
+});
+
+describe('a donor that is lost', () => {
+  async function lose(seed: number, env = {}, leaseAtFirst = 24 * MiB) {
+    const roll = dice(seed);
+    const advise = (heard: Heard) => [encodeLeases([24 * MiB], 60_000), encodePlan(wrongPlan(heard, roll))];
+    const daemon = await standIn([leaseAtFirst], advise);
+    const options = { lose: [{ gpu: 1, atMs: leaseAtFirst && 10 + roll(150) }] };
+    return stress({ seed, threads: 1, rounds: 40, env: { ...daemon.env, ...env }, options });
+  }
+
+  test('before it held anything is dropped', async () => {
+    const result = await lose(1, {}, 0);
+    expectIntact(result);
+    expect(result.stderr).toContain('dropping donor');
+  });
+
+  test.each(SEEDS)('with the only copy of some data stops the job, with a message (seed %i)', async (seed) => {
+    const stderr = expect.stringMatching(/stopping the job: it has lost donor GPU-.*--write-through/);
+    expect(await lose(seed)).toEqual({ status: 70, stderr });
+  });
+
+  test.each(SEEDS)('is survived with write-through (seed %i)', async (seed) => {
+    const result = await lose(seed, { HUVM_WRITE_THROUGH: '1' });
+    expectIntact(result);
+    expect(result.stderr).toContain("it is lost, but the job's data is whole");
+  });
 });

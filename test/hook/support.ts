@@ -66,7 +66,7 @@ export async function standIn(leases: number[] = [], advise: (heard: Heard) => B
         if (message.type === 'sync') client.write(Buffer.concat([...advise(heard), encodeSynced()]));
         if (message.type !== 'hello') continue;
         heard.hello = message;
-        client.write(encodeLeases(leases, 60_000, 0));
+        client.write(encodeLeases(leases, 60_000));
       }
     };
     // The hook hangs up on bad messages without reading the rest.

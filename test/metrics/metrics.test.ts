@@ -27,9 +27,14 @@ test("a job's series show its paging, keep its name as text, and end with it", a
     expect(value('held_bytes', ',tier="host"')).toBeGreaterThanOrEqual(32 * MiB);
     expect(value('moved_bytes_total', ',tier="host",direction="out"')).toBeGreaterThanOrEqual(32 * MiB);
     expect(value('lease_bytes', `,donor="${machine.gpus[1].uuid}"`)).toBe(32 * MiB);
+    const over = (link: string, gpu: number) =>
+      value('link_bytes_total', `,link="${link}",via="${machine.gpus[gpu].uuid}",direction="out"`);
+    expect(over('nvlink', 1)).toBe(value('moved_bytes_total', ',tier="peer",direction="out"'));
+    expect(over('pcie', 0) + (over('pcie', 1) || 0)).toBe(value('moved_bytes_total', ',tier="host",direction="out"'));
+    expect(value('stall_seconds_total')).toBeGreaterThan(0);
     return text;
   });
-  const documented = readFileSync(join(packageRoot, 'docs/daemon.md'), 'utf8').match(/(?<=^\| `)huvm_\w+/gm);
+  const documented = readFileSync(join(packageRoot, 'docs/metrics.md'), 'utf8').match(/(?<=^\| `)huvm_\w+/gm);
   expect(text.match(/(?<=^# TYPE )\w+/gm)).toEqual(documented);
   expect(run([HUVM, 'status']).stdout).toContain('a"b\\??[2J');
 

@@ -1,5 +1,6 @@
 // A CUDA program that tests steer. Each line of input is a number of 4 MiB blocks to have, and is answered when it
-// has them. In between it keeps reading its blocks back, and exits with status 3 if one has changed.
+// has them. In between it keeps reading its blocks back, unless it has been told `idle` and not yet `wake`, and exits
+// with status 3 if one has changed.
 import { Buffer } from 'node:buffer';
 import { createInterface } from 'node:readline';
 import { setInterval } from 'node:timers';
@@ -21,9 +22,11 @@ function check(at) {
 }
 
 let turn = 0;
-setInterval(() => blocks.length > 0 && check(turn++ % blocks.length), 20).unref();
+let idle = 'JOB_STARTS_IDLE' in process.env;
+setInterval(() => !idle && blocks.length > 0 && check(turn++ % blocks.length), 20).unref();
 
 for await (const line of createInterface(process.stdin)) {
+  if (line === 'idle' || line === 'wake') idle = line === 'idle';
   while (blocks.length > Number(line)) driver.cuMemFree_v2(blocks.pop());
   while (blocks.length < Number(line)) {
     mark.fill(blocks.push(driver.cuMemAlloc_v2(BLOCK_BYTES)));

@@ -50,6 +50,10 @@ export function user(more: Record<string, string> = {}) {
         child.stdin.write(`${mebibytes / 4}\n`);
         if ((await line()) === undefined) throw new Error('the job has ended');
       },
+      async tell(word: 'idle' | 'wake') {
+        child.stdin.write(`${word}\n`);
+        await line();
+      },
       async end() {
         child.stdin.end();
         return (await exited)[0];
@@ -58,6 +62,8 @@ export function user(more: Record<string, string> = {}) {
   }
   return { folder, run, start };
 }
+
+export const configFile = (config: object): string => scratchFile('config.json', JSON.stringify(config));
 
 /** An operator's daemon on an emulated machine, and a user whose jobs go to it. */
 export async function server(settings: Partial<DaemonSettings> = {}, file = machineFile()) {

@@ -20,7 +20,6 @@ struct Thread {
   /// It has queued work. Until then it is taken for a helper that runs beside the program, and its calls cost no time.
   bool onClock;
   int futilePolls;
-  double lastPoll;
 };
 Thread& thisThread();
 

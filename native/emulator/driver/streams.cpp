@@ -4,7 +4,7 @@ namespace huvm::emulator {
 namespace {
 
 constexpr std::size_t kQueueDepth = 1024;
-/// A thread that has polled this often in vain, while no time has passed, is taken to be waiting.
+/// A thread that has polled this often in vain, and has queued nothing meanwhile, is taken to be waiting.
 constexpr int kPollsThatMeanWaiting = 500;
 
 void addUnlessComplete(std::vector<WorkPtr>& works, const WorkPtr& work) {
@@ -50,6 +50,7 @@ std::vector<WorkPtr> Driver::ahead(const Stream& stream) {
 
 WorkPtr Driver::submit(Stream& stream, Work work, double hostCost) {
   thisThread().onClock = true;
+  thisThread().futilePolls = 0;
   clock.spend(hostCost);
   auto submitted = std::make_shared<Work>(std::move(work));
   if (submitted->engine != kNoEngine) {
@@ -89,9 +90,7 @@ bool Driver::poll(const std::vector<WorkPtr>& works) {
   Thread& thread = thisThread();
   for (const WorkPtr& work : works) {
     if (work->finished) continue;
-    thread.futilePolls = clock.now() == thread.lastPoll ? thread.futilePolls + 1 : 1;
-    thread.lastPoll = clock.now();
-    if (thread.futilePolls < kPollsThatMeanWaiting) return false;
+    if (++thread.futilePolls < kPollsThatMeanWaiting) return false;
     clock.waitFor(*work);
   }
   return std::ranges::all_of(works, [&](const WorkPtr& work) { return executor.complete(*work); });

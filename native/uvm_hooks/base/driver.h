@@ -43,6 +43,7 @@ namespace huvm {
   CALL(streamDestroy, cuStreamDestroy_v2, (CUstream)) \
   CALL(streamGetCtx, cuStreamGetCtx, (CUstream, CUcontext*)) \
   CALL(streamIsCapturing, cuStreamIsCapturing, (CUstream, int*)) \
+  CALL(streamQuery, cuStreamQuery, (CUstream)) \
   CALL(streamSynchronize, cuStreamSynchronize, (CUstream)) \
   CALL(streamWaitEvent, cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
   CALL(threadExchangeCaptureMode, cuThreadExchangeStreamCaptureMode, (int*))

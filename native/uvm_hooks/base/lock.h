@@ -4,6 +4,7 @@
 //  2. Link::talking_     guards one link's sockets. Only with HUVM_LOCKSTEP does a launch ever take it.
 //  3. pagingMutex()      guards all else: every pager, stream, store and journal, and the address space.
 //
+// The gate (gate.h) is waited for with the paging mutex, which the wait releases.
 // The table of kernels has a mutex of its own, which is never held together with another.
 //
 // Nobody waits for the job's work on the GPU, or for the daemon, while holding the paging mutex: that work may itself

@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include <sysexits.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -9,6 +10,15 @@
 #include "base/sizes.h"
 
 namespace huvm {
+namespace {
+
+/// One write, past stdio: the job's buffers and locks are not ours to use.
+void writeLine(const std::string& text) {
+  const std::string line = "huvm: " + text + "\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
+}
+
+}  // namespace
 
 void say(const char* format, ...) {
   static std::atomic<int> linesLeft{100};
@@ -19,9 +29,12 @@ void say(const char* format, ...) {
   va_start(arguments, format);
   std::vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  // One write, past stdio: the job's buffers and locks are not ours to use.
-  const std::string line = std::string("huvm: ") + text + "\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
+  writeLine(text);
+}
+
+void stopJob(const std::string& reason) {
+  writeLine("stopping the job: " + reason);
+  _exit(EX_SOFTWARE);
 }
 
 std::string formatSize(std::size_t bytes) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/config.h"
+#include "base/gate.h"
 #include "base/log.h"
 #include "base/sizes.h"
 
@@ -62,6 +63,8 @@ CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream s
     lock.unlock();
     return call();
   }
+  const Gate::Pass pass(lock);
+  if (link->ended) return CUDA_ERROR_INVALID_CONTEXT;
   *address = link->arena.allocate(bytes, stream != nullptr ? &process.stream(stream) : nullptr, lock);
   return CUDA_SUCCESS;
 }
@@ -139,7 +142,7 @@ CUresult getMemoryInfo(Call call, std::size_t* free, std::size_t* total) {
   check(call());
   const std::shared_ptr<Link> link = Process::get().linkFor(contextOf(nullptr));
   const Lock lock(pagingMutex());
-  const std::size_t bytes = config().reportMemory.value_or(link->arena.card.budgetBytes);
+  const std::size_t bytes = config().reportMemory.value_or(link->arena.limits.greatestBudget());
   if (total != nullptr) *total = bytes;
   if (free != nullptr) *free = excess(bytes, link->arena.liveBytes);
   return CUDA_SUCCESS;
@@ -159,11 +162,13 @@ CUresult getAddressRange(Call call, CUdeviceptr* base, std::size_t* bytes, CUdev
 CUresult getPointerAttributes(const std::function<CUresult(CUdeviceptr)>& ask, unsigned count, const int* attributes,
                               void* const* values, CUdeviceptr address) {
   if (!isOurs(address)) return ask(address);
-  const Lock lock(pagingMutex());
+  Lock lock(pagingMutex());
+  const Gate::Pass pass(lock);
   const auto [arena, allocation] = find(address);
   // The address space's last page is never mapped, and so gets the driver's answer for a pointer that is not valid.
   if (arena == nullptr) return ask(addressSpace().address + addressSpace().bytes - 1);
-  check(ask(arena->pager.frames.empty() ? address : arena->pager.frames.chunk(0).extent().address));
+  const CUdeviceptr frame = arena->pager.frames.anyAddress();
+  check(ask(frame != 0 ? frame : address));
   for (unsigned index = 0; index < count; ++index) {
     const auto answer = [&](int attribute, std::uint64_t value) {
       if (attributes[index] == attribute) *static_cast<std::uint64_t*>(values[index]) = value;

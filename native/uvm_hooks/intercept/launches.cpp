@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "base/gate.h"
+
 namespace huvm {
 
 void scan(const void* data, std::size_t bytes, Launch& launch) {
@@ -71,6 +73,7 @@ CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
   Process& process = Process::get();
   std::vector<std::pair<std::shared_ptr<Link>, Arena::Ticket>> tickets;
   Lock lock(pagingMutex());
+  const Gate::Pass pass(lock);
   launch.stream = &process.stream(stream);
   // `begin` may release the lock, and other contexts may come and go meanwhile.
   for (const auto& link : process.links()) tickets.emplace_back(link, Arena::Ticket{});

@@ -78,7 +78,7 @@ void Process::onExit() {
 
 void Process::leaveDonor(CUdevice device) {
   const Lock lock(pagingMutex());
-  for (const auto& link : links_) link->arena.leaveDonor(device);
+  for (const auto& link : links_) link->arena.leases.leave(device);
 }
 
 CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext context,

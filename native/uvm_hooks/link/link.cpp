@@ -35,19 +35,18 @@ std::thread startThread(Body body) {
 
 void Link::start() {
   const std::lock_guard talking(talking_);
-  if (recorder_.connect(config().recorder)) {
-    greet(recorder_);
-  } else if (!config().recorder.empty()) {
+  greet(recorder_, config().recorder);
+  if (!recorder_.isOpen() && !config().recorder.empty()) {
     say("not recording: nobody listens at %s", config().recorder.c_str());
   }
-  if (daemon_.connect(config().socket)) greet(daemon_);
+  greet(daemon_, config().socket);
   listen(Message::leases, Clock::now() + (config().lockstep ? kPatience : 1s));
-  started_ = true;
   report(true);
   if (config().lockstep) return;
   thread_ = startThread([this] {
     pthread_setname_np(pthread_self(), "huvm");
-    for (; !stopped_; exchange()) std::this_thread::sleep_for(10ms);
+    const BesideCapture relaxed;
+    for (; !stopped_; exchange()) std::this_thread::sleep_for(hurried_ ? 1ms : 10ms);
   });
 }
 
@@ -61,6 +60,7 @@ void Link::stop() {
   recorder_.hangUp(Clock::now() + kPatience);
   const Lock lock(pagingMutex());
   arena.journal.on = arena.stopwatch.on = false;
+  arena.suspension.abandon();
 }
 
 void Link::disown() {
@@ -85,24 +85,36 @@ void Link::exchange() {
     timing_ = true;
     if (now >= nextConnect_) {
       nextConnect_ = now + 500ms;
-      if (daemon_.connect(config().socket)) greet(daemon_);
+      greet(daemon_, config().socket);
     }
   }
   report(config().lockstep || now >= nextStats_);
   if (config().lockstep) daemon_.send(Message::sync);
   listen(Message::synced, config().lockstep ? now + kPatience : now);
-  if (now > leasesEnd_ && !config().lockstep) {
-    leasesEnd_ = Clock::time_point::max();
-    setLeases({});
-  }
+  if (!config().lockstep) goOnAlone(now);
 }
 
-void Link::greet(Socket& socket) {
+/// What a daemon has granted or taken lasts only while it is heard from.
+void Link::goOnAlone(Clock::time_point now) {
+  if (now > leasesEnd_) {
+    leasesEnd_ = Clock::time_point::max();
+    suspensionEnd_ = now + kPatience;
+    steer([&] { arena.limits.lift(), arena.leases.set({}); });
+  }
+  if (now > suspensionEnd_) steer([&] { arena.suspension.wanted = false; });
+}
+
+void Link::greet(Socket& socket, const std::string& path) {
+  try {
+    if (!socket.connect(path)) return;
+  } catch (const ProtocolError& error) {
+    return giveUp(error);
+  }
   const Card& card = arena.card;
   Writer hello;
   hello.number(kProtocolVersion).text(config().job).text(commandLine()).text(card.uuid).text(config().policy);
   hello.number(std::lround(config().weight * 1000), card.frameBytes, config().gpuMemory.value_or(0));
-  hello.number(card.hostLimitBytes, config().hostMemory.has_value(), card.donors.size());
+  hello.number(arena.limits.ownHostLimit(), config().hostMemory.has_value(), card.donors.size());
   for (const DonorOffer& donor : card.donors) hello.text(donor.uuid).number(donor.loopbackBytes);
   socket.send(Message::hello, hello.bytes);
   const Lock lock(pagingMutex());
@@ -111,13 +123,16 @@ void Link::greet(Socket& socket) {
 
 void Link::report(bool withStats) {
   Lock lock(pagingMutex());
+  hurried_ = false;
   try {
-    if (!ended) arena.tidy();
+    hurried_ = !ended && arena.tidy();
   } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): the job gets the same error from its next call
   }
   const std::string records = std::exchange(arena.journal.writer.bytes, {});
   const bool starting = !streaming_ && daemon_.isOpen() && arena.pager.pressured();
   const std::string snapshot = starting ? arena.snapshot() : "";
+  const Holdings now = holdings();
+  withStats = std::exchange(reported_, now) != now || withStats;
   const std::string counts = withStats || starting || !records.empty() ? stats() : "";
   const bool wasStreaming = std::exchange(streaming_, streaming_ || starting);
   arena.journal.on = streaming_ || recorder_.isOpen();
@@ -140,6 +155,12 @@ void Link::report(bool withStats) {
   }
 }
 
+Link::Holdings Link::holdings() {
+  std::size_t borrowed = 0;
+  for (const Donor& donor : arena.tiers.donors()) borrowed += donor.store.heldBytes();
+  return {arena.suspension.state(), arena.peakBytes, arena.pager.frames.cardBytes(), arena.tiers.hostBytes(), borrowed};
+}
+
 std::string Link::stats() {
   const Frames& frames = arena.pager.frames;
   const Counters& counters = arena.journal.counters;
@@ -150,8 +171,15 @@ std::string Link::stats() {
     held.push_back(donor.store.heldBytes());
   }
   Writer writer;
-  const bool busy = std::exchange(callsAtStats_, arena.calls) != arena.calls;
-  writer.number(0, busy, arena.card.budgetBytes, arena.card.hostLimitBytes);
+  const auto isWorking = [&] {
+    try {
+      return !ended && !Stream::jobsWork().passed();
+    } catch (const DriverError&) {
+      return false;
+    }
+  };
+  const bool busy = std::exchange(callsAtStats_, arena.calls) != arena.calls || isWorking();
+  writer.number(arena.suspension.state(), busy, arena.card.budgetBytes, arena.card.hostLimitBytes);
   writer.number(excess(frames.limit(), frames.reserved()), arena.liveBytes, arena.peakBytes);
   writer.number(frames.cardBytes(), arena.tiers.hostBytes()).list(held).list(failed);
   writer.number(counters.launches, counters.faults, counters.prefetches, counters.stallNs, counters.mappingCalls);
@@ -176,29 +204,39 @@ void Link::listen(Message until, Clock::time_point deadline) {
       if (type == until) return;
     }
   } catch (const ProtocolError& error) {
-    if (std::exchange(complaint_, error.reason) != error.reason)
-      say("going on without the daemon: %s", complaint_.c_str());
-    daemon_.close();
-    nextConnect_ = Clock::now() + 10s;
+    giveUp(error);
   }
+}
+
+void Link::giveUp(const ProtocolError& error) {
+  if (std::exchange(complaint_, error.reason) != error.reason)
+    say("going on without the daemon: %s", complaint_.c_str());
+  daemon_.close();
+  nextConnect_ = Clock::now() + 10s;
 }
 
 void Link::apply(Message type, Reader& reader) {
   if (type == Message::leases) {
     leasesEnd_ = Clock::now() + std::chrono::milliseconds(reader.below(std::uint64_t{1} << 32));
-    const std::size_t lentBytes = reader.number();
-    std::vector<std::size_t> bytes(reader.count());
-    for (std::size_t& lease : bytes) lease = reader.number(), reader.number();
-    // Nobody else can see the arena yet.
-    if (!started_ && !config().gpuMemory) arena.card.budgetBytes += lentBytes;
-    setLeases(bytes);
+    suspensionEnd_ = Clock::time_point::max();
+    std::vector<Leases::Lease> leases(reader.count());
+    for (Leases::Lease& lease : leases) lease = {reader.number(), reader.number() != 0};
+    steer([&] { arena.leases.set(arena.suspension.isFrozen() ? decltype(leases)() : leases); });
   } else if (type == Message::plan) {
     auto follower = std::make_unique<Follower>(Plan::decode(reader, arena.card));
     const Lock lock(pagingMutex());
     if (!config().inPlace) arena.guide.offer(std::move(follower));
   } else if (type == Message::limits) {
     const std::size_t budgetBytes = reader.number();
-    if (!started_) arena.card.budgetBytes = std::min(budgetBytes, config().gpuMemory.value_or(SIZE_MAX));
+    const std::size_t fairBytes = reader.number();
+    const std::size_t hostLimitBytes = reader.number();
+    // In lockstep the thread that would be held is the one that would let it go.
+    const bool suspended = reader.number() != 0 && !config().lockstep;
+    hurried_ = true;
+    steer([&] {
+      arena.suspension.wanted = suspended;
+      arena.limits.want(budgetBytes, fairBytes, hostLimitBytes);
+    });
   } else if (type == Message::refusal) {
     throw ProtocolError{std::string(reader.text())};
   } else if (type == Message::timing) {
@@ -208,12 +246,12 @@ void Link::apply(Message type, Reader& reader) {
   }
 }
 
-void Link::setLeases(const std::vector<std::size_t>& bytes) {
+void Link::steer(const std::function<void()>& change) {
   const Lock lock(pagingMutex());
   try {
-    if (!ended) arena.setLeases(bytes);
+    if (!ended) change();
   } catch (const DriverError& error) {
-    say("cannot give a lease back yet: CUDA error %d", error.code);
+    say("cannot give memory back yet: CUDA error %d", error.code);
   }
 }
 

@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <thread>
+#include <tuple>
 
 #include "link/socket.h"
 #include "paging/arena.h"
@@ -32,12 +34,19 @@ class Link {
   bool ended = false;
 
  private:
-  void greet(Socket& socket);
+  /// Other jobs depend on these, so the daemon hears of a change at once.
+  using Holdings = std::tuple<Suspension::State, std::size_t, std::size_t, std::size_t, std::size_t>;
+
+  void greet(Socket& socket, const std::string& path);
+  void giveUp(const ProtocolError& error);
   void report(bool withStats);
   void listen(Message until, Clock::time_point deadline);
   void apply(Message type, Reader& reader);
-  void setLeases(const std::vector<std::size_t>& bytes);
-  [[nodiscard]] std::string stats();
+  void goOnAlone(Clock::time_point now);
+  /// Runs `change` with the paging mutex, unless the context has ended.
+  void steer(const std::function<void()>& change);
+  Holdings holdings();
+  std::string stats();
 
   std::mutex talking_;
   std::thread thread_;
@@ -47,7 +56,9 @@ class Link {
   /// The daemon gets records only once the job has been short of memory.
   bool streaming_ = false;
   bool timing_ = true;
-  bool started_ = false;
+  /// Whether the arena has more to do than can wait for the next tick.
+  bool hurried_ = false;
+  Holdings reported_;
   /// Why the daemon was last given up on, so that it is said once.
   std::string complaint_;
   std::uint64_t callsAtStats_ = 0;
@@ -55,6 +66,7 @@ class Link {
   Clock::time_point nextConnect_;
   Clock::time_point nextStats_;
   Clock::time_point leasesEnd_ = Clock::time_point::max();
+  Clock::time_point suspensionEnd_ = Clock::time_point::max();
 };
 
 }  // namespace huvm

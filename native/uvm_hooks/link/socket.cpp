@@ -2,13 +2,38 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
+#include <cstdlib>
 #include <cstring>
 
 namespace huvm {
+namespace {
+
+bool isShared(std::string path) {
+  for (std::size_t slash = path.rfind('/'); slash != std::string::npos; slash = path.rfind('/')) {
+    path.resize(slash);
+    struct stat folder {};
+    if (stat((path + "/").c_str(), &folder) != 0 || (folder.st_mode & S_IWOTH) != 0) return true;
+  }
+  return false;
+}
+
+/// src/daemon/trust.ts has the same rule, and its reason.
+bool isImpostor(int file, const std::string& path) {
+  ucred peer{};
+  socklen_t bytes = sizeof peer;
+  if (getsockopt(file, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) != 0) return true;
+  if (peer.uid == 0 || peer.uid == geteuid()) return false;
+  char resolved[PATH_MAX];
+  return realpath(path.c_str(), resolved) == nullptr || isShared(path) || isShared(resolved);
+}
+
+}  // namespace
 
 bool Socket::connect(const std::string& path) {
   sockaddr_un address{};
@@ -17,6 +42,10 @@ bool Socket::connect(const std::string& path) {
   path.copy(address.sun_path, path.size());
   file_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (isOpen() && ::connect(file_, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) close();
+  if (isOpen() && isImpostor(file_, path)) {
+    close();
+    throw ProtocolError{"another user listens at " + path + ", in a folder that anybody can write to"};
+  }
   return isOpen();
 }
 

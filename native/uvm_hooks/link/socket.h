@@ -19,6 +19,7 @@ class Socket {
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
 
+  /// Throws ProtocolError if whoever listens there cannot be trusted.
   bool connect(const std::string& path);
   void close();
   [[nodiscard]] bool isOpen() const { return file_ >= 0; }

@@ -26,9 +26,23 @@ Arena::Arena(Card facts)
       tiers(card, journal, stopwatch),
       pager(card, tiers),
       guide(pager, tiers, journal),
+      leases(card, tiers, pager),
+      limits(card, tiers, pager, journal),
+      suspension(card, tiers, pager, leases, limits),
       smallHeap_(card, pager) {}
 
+/// Only at the end of a process can a call get here while the job is suspended.
+void Arena::requireMemory() const {
+  if (suspension.isFrozen()) throw DriverError{CUDA_ERROR_DEINITIALIZED};
+}
+
+CUevent Arena::startStall(const Stream* stream) {
+  return pager.pressured() && stream != nullptr && stream->context() == card.context ? stalls_.start(*stream) : nullptr;
+}
+
 CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
+  requireMemory();
+  const CUevent stall = startStall(stream);
   adoptPlanIfDue(lock);
   Allocation allocation{0, {0, bytes}, nullptr};
   if (bytes < kPageBytes) {
@@ -36,7 +50,7 @@ CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
     guide.allocating(bytes);
   } else {
     smallHeap_.trim();
-    admit(bytes, bytes > SIZE_MAX / 2 ? SIZE_MAX / 2 : roundUp(bytes, kGrainBytes));
+    limits.admit(bytes, bytes > SIZE_MAX / 2 ? SIZE_MAX / 2 : roundUp(bytes, kGrainBytes));
     allocation.block = allocateBlock(roundUp(bytes, kGrainBytes), guide.allocating(bytes));
     allocation.extent.address = allocation.block->range->addresses.base() + offsetOf(allocation);
   }
@@ -46,34 +60,12 @@ CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
   peakBytes = std::max(peakBytes, liveBytes);
   poolPeakBytes = std::max(poolPeakBytes, liveBytes);
   journal.add(Record::alloc, allocation.id, numberOf(stream), bytes, offsetOf(allocation));
-  keepPaging(stream);
 
   // A launch may reach the memory without naming it, so the wait for its former tenants cannot be left until then.
   const Fences& formerTenants = allocation.block ? allocation.block->pending : smallHeap_.hazards();
-  if (stream != nullptr) {
-    stream->wait(formerTenants);
-  } else {
-    formerTenants.await(lock);
-  }
+  keepPaging(stream, stall, stream != nullptr && stream->wait(formerTenants));
+  if (stream == nullptr) formerTenants.await(lock);
   return allocation.extent.address;
-}
-
-/// Memory is refused here or never: what is granted has room on the card or the host, whatever becomes of the leases.
-void Arena::admit(std::size_t bytes, std::size_t roomBytes) {
-  const std::size_t onCard = pager.frames.limit() * card.frameBytes;
-  // Swapping two pieces takes room for both, and frames never fill to the last byte.
-  const std::size_t margin = 2 * card.frameBytes + onCard / 32;
-  const std::size_t overflow = excess(blockBytes_ + smallHeap_.heldBytes() + roomBytes, onCard);
-  if (overflow == 0) return;
-  if (overflow + margin > card.hostLimitBytes) {
-    say("cannot grant %s: the card is at its budget of %s, and the host tier at its limit of %s (raise --host-memory)",
-        formatSize(bytes).c_str(), formatSize(onCard).c_str(), formatSize(card.hostLimitBytes).c_str());
-    throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
-  }
-  if (!config().inPlace && !tiers.pinAhead(overflow + margin)) {
-    say("cannot grant %s: the machine, or the job's cgroup, has no host memory left", formatSize(bytes).c_str());
-    throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
-  }
 }
 
 CUdeviceptr Arena::allocateSmall(std::size_t bytes) {
@@ -84,7 +76,7 @@ CUdeviceptr Arena::allocateSmall(std::size_t bytes) {
         formatSize(bytes).c_str(), formatSize(pager.frames.limit() * card.frameBytes).c_str());
     throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
-  admit(bytes, card.frameBytes);
+  limits.admit(bytes, card.frameBytes);
   smallHeap_.grow();
   return allocateSmall(bytes);
 }
@@ -97,7 +89,7 @@ std::shared_ptr<Block> Arena::allocateBlock(std::size_t bytes, Range* planned) {
     pager.close(*block);
     throw;
   }
-  blockBytes_ += bytes;
+  limits.blockBytes += bytes;
   return block;
 }
 
@@ -108,7 +100,7 @@ void Arena::free(const Allocation& allocation, Stream* stream) {
     block->range->used.add(lastUse);
     block->freed = true;
     if (block->pins == 0) pager.close(*block);
-    blockBytes_ -= roundUp(allocation.extent.bytes, kGrainBytes);
+    limits.blockBytes -= roundUp(allocation.extent.bytes, kGrainBytes);
   } else {
     smallHeap_.give(allocation.extent, std::move(lastUse));
   }
@@ -138,6 +130,8 @@ const Arena::Allocation* Arena::findNamed(CUdeviceptr address) const {
 void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
   Stream& stream = *launch.stream;
   const bool own = stream.context() == card.context;
+  requireMemory();
+  const CUevent stall = startStall(&stream);
   if (own) adoptPlanIfDue(lock);
   pin(launch, ticket);
   if (!own && names_.empty()) return;
@@ -145,9 +139,14 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
 
   guide.launching(launch.kernel, names_.empty() ? 0 : names_.front());
   std::uint64_t faults = 0;
-  for (const auto& block : ticket.blocks) faults += pager.bringIn(*block) ? 1 : 0;
   for (const auto& block : ticket.blocks) {
-    stream.wait(block->pending);
+    const bool fault = pager.bringIn(*block);
+    faults += fault ? 1 : 0;
+    journal.counters.prefetches += std::exchange(block->prefetched, false) && !fault ? 1 : 0;
+  }
+  bool waited = false;
+  for (const auto& block : ticket.blocks) {
+    waited = stream.wait(block->pending) || waited;
     for (const Fence fence : block->pending) {
       if (fence.stream == &stream && fence.serial >= stream.lastLaunch) ticket.followsTenant = true;
     }
@@ -161,8 +160,15 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
     journal.writer.list(names_);
   }
   stream.stalled = false;
-  for (const auto& block : ticket.blocks) pager.map(*block, lock);
-  keepPaging(&stream);
+  if (!std::ranges::all_of(ticket.blocks, &Block::settled)) {
+    for (const auto& block : ticket.blocks) {
+      leases.confirm(*block, lock);
+      pager.settle(*block, lock);
+    }
+    // What came from a lost donor has been fetched again.
+    for (const auto& block : ticket.blocks) stream.wait(block->pending);
+  }
+  keepPaging(&stream, stall, waited);
   if (own) ticket.start = stopwatch.start(stream);
 }
 
@@ -194,13 +200,15 @@ void Arena::finish(const Launch& launch, Ticket& ticket) {
   stopwatch.stopLaunch(ticket.start, *launch.stream, ticket.serial);
 }
 
-void Arena::keepPaging(Stream* stream) {
+void Arena::keepPaging(Stream* stream, CUevent stall, bool waited) {
   ++calls;
   if (pager.pressured() && !guide.following()) {
     pager.keepRoom();
     if (stream != nullptr && calls % kCallsBetweenMarks == 0) stream->mark();
   }
-  journal.mapped(takeMappingCalls());
+  const std::uint64_t mappingCalls = takeMappingCalls();
+  journal.mapped(mappingCalls);
+  if (stream != nullptr) stalls_.stop(stall, *stream, waited || mappingCalls > 0);
 }
 
 /// Mapped memory ignores cuCtxEnablePeerAccess and cuMemPoolSetAccess, so another device gets access when it first
@@ -210,7 +218,9 @@ void Arena::shareWith(CUdevice device) {
   peers_.push_back(device);
   int possible = 0;
   driver().deviceCanAccessPeer(&possible, device, card.device);
-  if (possible != 0 && pager.frames.allow(device)) pager.ranges.allow(device);
+  if (possible == 0) return;
+  pager.frames.allow(device);
+  pager.ranges.allow(device);
 }
 
 void Arena::adoptPlanIfDue(Lock& lock) {
@@ -220,38 +230,21 @@ void Arena::adoptPlanIfDue(Lock& lock) {
   guide.adopt([&](std::uint64_t id) { return blocks[id]; }, lock);
 }
 
-void Arena::setLeases(const std::vector<std::size_t>& bytes) {
-  std::vector<Extent> lost;
-  for (std::size_t index = 0; index < tiers.donors().size(); ++index) {
-    Donor& donor = tiers.donors()[index];
-    donor.setLease(index < bytes.size() ? bytes[index] : 0);
-    std::ranges::copy(donor.store.chunksOver(donor.leaseBytes()), std::back_inserter(lost));
-  }
-  if (lost.empty()) return;
-  for (const auto& [address, allocation] : allocations_) {
-    if (allocation.block) pager.evacuate(*allocation.block, lost);
-  }
-}
-
-void Arena::leaveDonor(CUdevice device) {
-  const auto isThere = [&](const Donor& donor) { return donor.device() == device && device != card.device; };
-  if (std::ranges::none_of(tiers.donors(), isThere)) return;
-  std::vector<std::size_t> leases;
-  for (const Donor& donor : tiers.donors()) leases.push_back(isThere(donor) ? 0 : donor.leaseBytes());
-  setLeases(leases);
-  for (Donor& donor : tiers.donors()) {
-    if (isThere(donor)) donor.leave();
-  }
-}
-
-void Arena::tidy() {
+bool Arena::tidy() {
   stopwatch.harvest();
+  journal.counters.stallNs += stalls_.harvest();
+  leases.tidy();
   tiers.tidy();
-  if (pager.frames.starved()) {
-    pager.frames.retry();
-    pager.frames.grow();
+  bool more = suspension.advance();
+  if (!suspension.isHeld()) {
+    more = limits.advance() || more;
+    if (pager.frames.starved()) {
+      pager.frames.retry();
+      pager.frames.grow();
+    }
   }
   journal.mapped(takeMappingCalls());
+  return more;
 }
 
 std::string Arena::snapshot() const {

@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "paging/small_heap.h"
+#include "paging/suspension.h"
 #include "plan/guide.h"
+#include "transfer/stall_meter.h"
 
 namespace huvm {
 
@@ -56,11 +58,8 @@ class Arena {
   void begin(const Launch& launch, Ticket& ticket, Lock& lock);
   void finish(const Launch& launch, Ticket& ticket);
 
-  void setLeases(const std::vector<std::size_t>& bytes);
-  /// Takes all data and streams off a donor, until the next lease.
-  void leaveDonor(CUdevice device);
-  /// Housekeeping, for the link to call now and then.
-  void tidy();
+  /// Housekeeping, for the link to call at each tick. True if more is due at once.
+  bool tidy();
   /// A reset and the live allocations, as records.
   [[nodiscard]] std::string snapshot() const;
 
@@ -70,6 +69,9 @@ class Arena {
   Tiers tiers;
   Pager pager;
   Guide guide;
+  Leases leases;
+  Limits limits;
+  Suspension suspension;
   std::size_t liveBytes = 0;
   std::size_t peakBytes = 0;
   /// The peak since the job last reset its pool's statistics.
@@ -78,20 +80,21 @@ class Arena {
   std::uint64_t calls = 0;
 
  private:
-  void admit(std::size_t bytes, std::size_t roomBytes);
+  void requireMemory() const;
+  CUevent startStall(const Stream* stream);
   CUdeviceptr allocateSmall(std::size_t bytes);
   std::shared_ptr<Block> allocateBlock(std::size_t bytes, Range* planned);
   void adoptPlanIfDue(Lock& lock);
   [[nodiscard]] const Allocation* findNamed(CUdeviceptr address) const;
   void pin(const Launch& launch, Ticket& ticket);
   void shareWith(CUdevice device);
-  void keepPaging(Stream* stream);
+  void keepPaging(Stream* stream, CUevent stall, bool waited);
   std::size_t numberOf(const Stream* stream);
 
   SmallHeap smallHeap_;
+  StallMeter stalls_;
   std::map<CUdeviceptr, Allocation> allocations_;
   std::uint64_t lastId_ = 0;
-  std::size_t blockBytes_ = 0;
   std::vector<const Stream*> streams_;
   std::vector<CUdevice> peers_;
   /// Scratch for `begin`: the ids that the launch names, ascending.

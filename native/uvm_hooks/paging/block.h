@@ -17,16 +17,13 @@ struct Block;
 
 /// The part of a block that lies in one frame, and the unit of paging. It can move to any frame, but always to the same
 /// bytes of it, since frames map whole and the block's address never changes.
-struct Piece {
+struct Piece : Cargo {
   Block* block;
   std::size_t index;
   std::size_t begin;
   std::size_t end;
   /// If it has a frame, its data is there. If it has a backing, its data is there too. With neither, it has none yet.
   FrameId frame = kNoFrame;
-  Backing backing{};
-  /// Its copies, and whatever used its bytes of the frame before it.
-  Fences busy{};
 
   [[nodiscard]] std::size_t bytes() const { return end - begin; }
 };
@@ -36,6 +33,7 @@ struct Piece {
 struct Range {
   struct Window {
     FrameId frame = kNoFrame;
+    /// Null while the job is suspended.
     std::unique_ptr<Mapping> mapping;
   };
 
@@ -70,6 +68,8 @@ struct Block {
   int pins = 0;
   /// Until a launch has named it, it holds nothing worth copying.
   bool named = false;
+  /// Part of it has been fetched ahead of need since a launch last named it.
+  bool prefetched = false;
   /// All of it is on the card where it belongs, mapped, and nowhere else: a launch has nothing to do for it.
   bool settled = false;
   bool freed = false;

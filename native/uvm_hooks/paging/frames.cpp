@@ -10,7 +10,7 @@
 namespace huvm {
 
 Frames::Price Frames::price(FrameId frame, std::size_t begin, std::size_t end) const {
-  if (frame == kNoFrame || frames_[frame].reserved) return kNotForSale;
+  if (frame == kNoFrame || frames_[frame].reserved || frames_[frame].retired) return kNotForSale;
   Price price = kFree;
   for (const Tenancy& tenancy : frames_[frame].tenancies) {
     if (!tenancy.live || tenancy.end <= begin || tenancy.begin >= end) continue;
@@ -75,30 +75,72 @@ Piece* Frames::tenant(FrameId frame, std::size_t begin, std::size_t end) const {
 
 FrameId Frames::grow() {
   if (!mayAsk_ || onCard_ >= card_.budgetBytes / card_.frameBytes) return kNoFrame;
+  const FrameId frame = addOnCard();
+  mayAsk_ = frame != kNoFrame;
+  starved_ = !mayAsk_;
+  if (mayAsk_) ++onCard_;
+  return frame;
+}
+
+/// Retired frames come first, since the plan in force may know them.
+FrameId Frames::addOnCard() {
+  const auto retired = std::ranges::find_if(frames_, &Frame::retired);
+  const auto id = static_cast<FrameId>(retired - frames_.begin());
+  if (retired != frames_.end()) {
+    if (!refill(id)) return kNoFrame;
+    retired->retired = false;
+    return id;
+  }
+  if (!cardHasRoom()) return kNoFrame;
+  auto chunk = Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, card_.frameBytes, accessors_);
+  if (!chunk) return kNoFrame;
+  frames_.push_back({std::move(chunk), false});
+  ++filled_;
+  return id;
+}
+
+/// Whatever the budget says, the driver's own allocations must not find the card full.
+bool Frames::cardHasRoom() const {
   const InContext scope(card_.context);
   std::size_t free = 0;
   std::size_t total = 0;
   check(driver().memGetInfo(&free, &total));
-  // Whatever the budget says, the driver's own allocations must not find the card full.
-  const bool fits = free >= card_.frameBytes + std::min(256 * kMiB, total / 64);
-  auto chunk =
-      fits ? Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, card_.frameBytes, accessors_) : nullptr;
-  mayAsk_ = chunk != nullptr;
-  starved_ = chunk == nullptr;
-  return starved_ ? kNoFrame : add(std::move(chunk), false);
+  return free >= card_.frameBytes + std::min(256 * kMiB, total / 64);
 }
 
 FrameId Frames::growOnHost() {
   auto chunk = Chunk::create(card_.host, card_.frameBytes, accessors_);
-  if (chunk) return add(std::move(chunk), true);
-  say("the host has no memory left for data that does not fit on the card");
-  throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+  if (!chunk) {
+    say("the host has no memory left for data that does not fit on the card");
+    throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+  }
+  frames_.push_back({std::move(chunk), true});
+  ++onHost_;
+  return count() - 1;
 }
 
-FrameId Frames::add(std::unique_ptr<Chunk> chunk, bool onHost) {
-  frames_.push_back({std::move(chunk), onHost});
-  if (!onHost) ++onCard_;
-  return static_cast<FrameId>(frames_.size() - 1);
+void Frames::retire(FrameId frame) {
+  frames_[frame].retired = true;
+  --onCard_;
+}
+
+Fences Frames::lastUses(FrameId frame) const {
+  Fences fences;
+  for (const Tenancy& tenancy : frames_[frame].tenancies) fences.add(tenancy.lastUse);
+  return fences;
+}
+
+void Frames::release(FrameId frame) {
+  if (frames_[frame].chunk->isFilled()) --filled_;
+  frames_[frame].chunk->release();
+}
+
+bool Frames::refill(FrameId frame) {
+  Chunk& chunk = *frames_[frame].chunk;
+  if (chunk.isFilled()) return true;
+  if (!cardHasRoom() || !chunk.fill(accessors_)) return false;
+  ++filled_;
+  return true;
 }
 
 Fences Frames::claim(FrameId id, std::size_t begin, std::size_t end, Piece* piece) {
@@ -136,26 +178,34 @@ void Frames::vacate(FrameId id, std::size_t begin, Fences lastUse) {
 Fences Frames::reserve(FrameId frame) {
   frames_[frame].reserved = true;
   if (!onHost(frame)) ++reserved_;
+  reservedBytes_ += card_.frameBytes;
   return claim(frame, 0, card_.frameBytes, nullptr);
 }
 
 void Frames::unreserve(FrameId frame, Fences lastUse) {
   frames_[frame].reserved = false;
   if (!onHost(frame)) --reserved_;
+  reservedBytes_ -= card_.frameBytes;
   vacate(frame, 0, std::move(lastUse));
 }
 
-bool Frames::allow(CUdevice device) {
-  if (std::ranges::count(accessors_, device) > 0) return false;
-  for (const Frame& frame : frames_) frame.chunk->allow({device});
+void Frames::allow(CUdevice device) {
+  if (std::ranges::count(accessors_, device) > 0) return;
+  for (const Frame& frame : frames_) {
+    if (frame.chunk->isFilled()) frame.chunk->allow({device});
+  }
   accessors_.push_back(device);
-  return true;
+}
+
+CUdeviceptr Frames::anyAddress() const {
+  const auto found = std::ranges::find_if(frames_, [](const Frame& frame) { return frame.chunk->isFilled(); });
+  return found != frames_.end() ? found->chunk->extent().address : 0;
 }
 
 std::vector<FrameId> Frames::forBlocks() const {
   std::vector<FrameId> ids;
   for (FrameId id = 0; id < std::ssize(frames_); ++id) {
-    if (!frames_[id].onHost && !frames_[id].reserved) ids.push_back(id);
+    if (!frames_[id].onHost && !frames_[id].reserved && !frames_[id].retired) ids.push_back(id);
   }
   return ids;
 }

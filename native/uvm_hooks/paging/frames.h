@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
 #include "base/card.h"
+#include "base/sizes.h"
 #include "paging/block.h"
 
 namespace huvm {
@@ -30,10 +32,18 @@ class Frames {
   /// One of the pieces in the stretch, or null.
   [[nodiscard]] Piece* tenant(FrameId frame, std::size_t begin, std::size_t end) const;
 
-  /// A new frame on the card, if the budget and the card allow it.
+  /// One more frame on the card, if the budget and the card allow it.
   FrameId grow();
   /// A frame in host memory, which the job uses over the link.
   FrameId growOnHost();
+
+  /// Takes a free frame out of use. Its memory goes with `release`, once its `lastUses` have passed.
+  void retire(FrameId frame);
+  [[nodiscard]] Fences lastUses(FrameId frame) const;
+  /// A frame keeps its id, its address and its tenants while it has no memory. Nothing else may map it by then.
+  void release(FrameId frame);
+  /// False if the card has no room.
+  bool refill(FrameId frame);
 
   /// The stretch must be free. Returns the last uses of its former tenants.
   Fences claim(FrameId frame, std::size_t begin, std::size_t end, Piece* piece);
@@ -42,12 +52,19 @@ class Frames {
   Fences reserve(FrameId frame);
   void unreserve(FrameId frame, Fences lastUse);
 
-  /// Lets another of the job's devices use the frames. False if it already could.
-  bool allow(CUdevice device);
-  [[nodiscard]] const Accessors& accessors() const { return accessors_; }
+  /// Lets another device use the frames at their private addresses.
+  void allow(CUdevice device);
+  /// New frames are no longer shown to a device that is lost.
+  void forget(CUdevice device) { std::erase(accessors_, device); }
   [[nodiscard]] const Chunk& chunk(FrameId frame) const { return *frames_[frame].chunk; }
   [[nodiscard]] bool onHost(FrameId frame) const { return frames_[frame].onHost; }
-  [[nodiscard]] bool empty() const { return frames_.empty(); }
+  [[nodiscard]] bool isRetired(FrameId frame) const { return frames_[frame].retired; }
+  [[nodiscard]] bool isReserved(FrameId frame) const { return frames_[frame].reserved; }
+  [[nodiscard]] bool isEmpty(FrameId frame) const { return frames_[frame].claimedBytes == 0; }
+  /// Ids run from 0 to below this.
+  [[nodiscard]] FrameId count() const { return static_cast<FrameId>(frames_.size()); }
+  /// An address in a frame that has memory, or 0.
+  [[nodiscard]] CUdeviceptr anyAddress() const;
   /// The frames on the card that blocks can have, in the order in which a plan numbers them.
   [[nodiscard]] std::vector<FrameId> forBlocks() const;
 
@@ -56,11 +73,16 @@ class Frames {
   /// Lets the next `grow` ask the card again.
   void retry() { mayAsk_ = true; }
   /// How many frames the job can count on, on the card, with those reserved.
-  [[nodiscard]] std::size_t limit() const { return starved_ ? onCard_ : card_.budgetBytes / card_.frameBytes; }
+  [[nodiscard]] std::size_t limit() const {
+    return std::min(card_.budgetBytes / card_.frameBytes, starved_ ? onCard_ : SIZE_MAX);
+  }
   [[nodiscard]] std::size_t reserved() const { return reserved_; }
-  [[nodiscard]] std::size_t cardBytes() const { return onCard_ * card_.frameBytes; }
-  [[nodiscard]] std::size_t hostBytes() const { return (frames_.size() - onCard_) * card_.frameBytes; }
-  [[nodiscard]] std::size_t freeBytes() const { return limit() * card_.frameBytes - claimedOnCard_; }
+  [[nodiscard]] std::size_t reservedBytes() const { return reservedBytes_; }
+  /// How many frames of the card are in use, whether or not they have memory at present.
+  [[nodiscard]] std::size_t onCard() const { return onCard_; }
+  [[nodiscard]] std::size_t cardBytes() const { return filled_ * card_.frameBytes; }
+  [[nodiscard]] std::size_t hostBytes() const { return onHost_ * card_.frameBytes; }
+  [[nodiscard]] std::size_t freeBytes() const { return excess(limit() * card_.frameBytes, claimedOnCard_); }
 
  private:
   /// A tenancy stays on after its piece has left, for as long as the GPU may still be using the bytes.
@@ -76,18 +98,23 @@ class Frames {
     std::unique_ptr<Chunk> chunk;
     bool onHost;
     bool reserved = false;
+    bool retired = false;
     std::size_t claimedBytes = 0;
     /// Disjoint and in order.
     std::vector<Tenancy> tenancies{};
   };
 
-  FrameId add(std::unique_ptr<Chunk> chunk, bool onHost);
+  [[nodiscard]] bool cardHasRoom() const;
+  FrameId addOnCard();
 
   const Card& card_;
   Accessors accessors_;
   std::vector<Frame> frames_;
   std::size_t onCard_ = 0;
+  std::size_t filled_ = 0;
+  std::size_t onHost_ = 0;
   std::size_t reserved_ = 0;
+  std::size_t reservedBytes_ = 0;
   std::size_t claimedOnCard_ = 0;
   bool starved_ = false;
   bool mayAsk_ = true;

@@ -24,7 +24,7 @@ void Pager::open(Block& block, std::size_t bytes, Range* planned) {
   block.pieces.reserve(range->windows.size());
   for (std::size_t begin = range->offset; bytes > 0; begin = 0) {
     const std::size_t end = std::min(begin + bytes, card_.frameBytes);
-    block.pieces.push_back({&block, block.pieces.size(), begin, end});
+    block.pieces.push_back({{}, &block, block.pieces.size(), begin, end});
     bytes -= end - begin;
   }
   touch(block);
@@ -46,7 +46,7 @@ void Pager::open(Block& block, std::size_t bytes, Range* planned) {
 void Pager::close(Block& block) {
   for (Piece& piece : block.pieces) {
     if (piece.frame != kNoFrame) leave(piece);
-    tiers_.drop(piece.backing, piece.busy);
+    tiers_.drop(piece);
   }
   if (block.range != nullptr) block.range->block = nullptr;
 }
@@ -67,15 +67,15 @@ bool Pager::bringIn(Block& block) {
       fault = fault || piece.backing;
       enter(piece, frame);
     }
-    // The launch may write, and then no other copy is good.
-    tiers_.drop(piece.backing, piece.busy);
   }
-  block.named = true;
   return fault;
 }
 
-void Pager::map(Block& block, Lock& lock) {
+void Pager::settle(Block& block, Lock& lock) {
   if (block.settled) return;
+  // The launch may write, and then no other copy is good.
+  for (Piece& piece : block.pieces) tiers_.drop(piece);
+  block.named = true;
   Range& range = *block.range;
   const auto showsAnother = [&](const Piece& piece) {
     return range.windows[piece.index].mapping && range.windows[piece.index].frame != piece.frame;
@@ -94,34 +94,24 @@ void Pager::move(Piece& piece, Place to) {
     const FrameId frame = plannedFrame(piece);
     if (piece.frame != kNoFrame || frames.price(frame, piece.begin, piece.end) == Frames::kNotForSale) return;
     touch(*piece.block);
+    piece.block->prefetched = piece.block->prefetched || piece.backing;
     enter(piece, frame);
   } else if (isDirty(piece)) {
     // A launch that is not enqueued yet may still write to a pinned block.
     if (piece.block->pins > 0) return;
     if (const auto place = tiers_.findRoom(piece.bytes(), to)) writeBack(piece, *place);
-  } else if (to == kHost ? from >= kFirstDonor : from == kHost && piece.frame == kNoFrame) {
-    if (tiers_.hasRoom(to, piece.bytes())) tiers_.relay(piece.backing, to, piece.busy);
+  } else if (to == kHost && from >= kFirstDonor) {
+    const auto canCopy = [&] { return !tiers_.donorAt(from).busy && tiers_.hasRoom(kHost, piece.bytes()); };
+    if (!piece.backing.mirror.empty() || canCopy()) tiers_.unstage(piece);
+  } else if (to != kHost && from == kHost && piece.frame == kNoFrame) {
+    Donor& donor = tiers_.donorAt(to);
+    if (!donor.busy && donor.makeRoom(piece.bytes())) tiers_.stage(piece, to);
   }
 }
 
 void Pager::moveOut(Piece& piece) {
   if (piece.frame == kNoFrame || piece.block->pins > 0) return;
   if (!isDirty(piece) || tiers_.findRoom(piece.bytes())) evict(piece);
-}
-
-void Pager::evacuate(Block& block, const std::vector<Extent>& chunks) {
-  const auto inChunks = [&](Extent extent) {
-    return std::ranges::any_of(chunks, [&](Extent chunk) { return extent.address - chunk.address < chunk.bytes; });
-  };
-  for (Piece& piece : block.pieces) {
-    if (std::ranges::none_of(piece.backing.extents, inChunks)) continue;
-    if (piece.frame != kNoFrame) {
-      tiers_.drop(piece.backing, piece.busy);
-    } else {
-      const bool fits = tiers_.hasRoom(kHost, piece.bytes());
-      tiers_.relay(piece.backing, fits ? kHost : tiers_.forceRoom(piece.bytes()), piece.busy);
-    }
-  }
 }
 
 void Pager::keepRoom() {
@@ -151,6 +141,11 @@ FrameId Pager::emptyFrame() {
   return frame;
 }
 
+void Pager::retire(FrameId frame) {
+  clear(frame, 0, card_.frameBytes);
+  frames.retire(frame);
+}
+
 void Pager::touch(Block& block) {
   block.lastUse = ++clock_;
   if (block.piecesOnCard > 0) recency_.splice(recency_.end(), recency_, block.recency);
@@ -164,7 +159,7 @@ FrameId Pager::plannedFrame(const Piece& piece) {
 /// Mapping a frame costs as much as copying it, so anything in the older half will do as a victim if that saves a
 /// mapping. That leaves free room unused, which a job near its host limit cannot afford.
 Frames::Price Pager::coldPrice() {
-  if (!pressured_ || recency_.empty() || frames.freeBytes() > card_.budgetBytes / 4) return Frames::kFree;
+  if (!tight_ || recency_.empty() || frames.freeBytes() > card_.budgetBytes / 4) return Frames::kFree;
   if (!tiers_.findRoom(2 * card_.frameBytes)) return Frames::kFree;
   return (recency_.front()->lastUse + clock_) / 2;
 }
@@ -214,12 +209,16 @@ void Pager::enter(Piece& piece, FrameId frame) {
   piece.frame = frame;
   if (block.piecesOnCard++ == 0) block.recency = recency_.insert(recency_.end(), &block);
   try {
-    if (piece.backing) tiers_.load(piece.backing, extentOf(piece), piece.busy);
+    load(piece);
   } catch (...) {
     leave(piece);
     throw;
   }
-  block.pending.add(piece.busy);
+}
+
+void Pager::load(Piece& piece) {
+  if (piece.backing) tiers_.load(piece, extentOf(piece));
+  piece.block->pending.add(piece.busy);
 }
 
 void Pager::clear(FrameId frame, std::size_t begin, std::size_t end) {
@@ -229,13 +228,13 @@ void Pager::clear(FrameId frame, std::size_t begin, std::size_t end) {
 void Pager::evict(Piece& piece) {
   if (isDirty(piece)) writeBack(piece, makeRoom(piece.bytes()));
   leave(piece);
-  pressured_ = evicted_ = true;
+  pressured_ = tight_ = evicted_ = true;
 }
 
 void Pager::writeBack(Piece& piece, Place to) {
   piece.block->settled = false;
   piece.busy.add(piece.block->range->used);
-  piece.backing = tiers_.save(extentOf(piece), to, piece.busy);
+  tiers_.save(piece, extentOf(piece), to);
 }
 
 void Pager::leave(Piece& piece) {
@@ -252,7 +251,7 @@ Place Pager::makeRoom(std::size_t bytes) {
   // Copies that were written back ahead of need can be made again.
   for (Block* block : recency_) {
     for (Piece& piece : block->pieces) {
-      if (piece.frame != kNoFrame) tiers_.drop(piece.backing, piece.busy);
+      if (piece.frame != kNoFrame && piece.doubt.knownPassed()) tiers_.drop(piece);
     }
   }
   const auto place = tiers_.findRoom(bytes);

@@ -20,19 +20,24 @@ class Pager {
 
   /// Enqueues what it takes for a pinned block to be on the card. True if that was a fault.
   bool bringIn(Block& block);
-  /// Then this makes its addresses show the frames that it is in.
-  void map(Block& block, Lock& lock);
+  /// Then, once there is no doubt about its data, this makes its addresses show the frames that it is in.
+  void settle(Block& block, Lock& lock);
 
   /// Starts a copy ahead of need, if it is safe and makes sense.
   void move(Piece& piece, Place to);
   /// Takes a piece off the card, if there is room elsewhere.
   void moveOut(Piece& piece);
-  /// For a lease that has shrunk: moves the block's pieces in these chunks of a donor to the host.
-  void evacuate(Block& block, const std::vector<Extent>& chunks);
+  /// Gives a piece on the card a copy elsewhere, or overwrites it from that copy.
+  void writeBack(Piece& piece, Place to);
+  void load(Piece& piece);
   /// Writes the least recently used pieces back ahead of need, so that the next fault does not wait for that.
   void keepRoom();
   /// A whole free frame, at the cost of whatever must leave it.
   FrameId emptyFrame();
+  /// Evicts what is in a frame, and takes it out of use.
+  void retire(FrameId frame);
+  /// After the budget has grown: there is no need to evict until the card is full again.
+  void relax() { tight_ = false; }
 
   /// Whether the job has ever been short of memory.
   [[nodiscard]] bool pressured() const { return pressured_; }
@@ -52,7 +57,6 @@ class Pager {
   void enter(Piece& piece, FrameId frame);
   void clear(FrameId frame, std::size_t begin, std::size_t end);
   void evict(Piece& piece);
-  void writeBack(Piece& piece, Place to);
   void leave(Piece& piece);
   Place makeRoom(std::size_t bytes);
   [[nodiscard]] Extent extentOf(const Piece& piece) const;
@@ -63,6 +67,7 @@ class Pager {
   std::list<Block*> recency_;
   std::uint64_t clock_ = 0;
   bool pressured_ = false;
+  bool tight_ = false;
   bool evicted_ = false;
 };
 

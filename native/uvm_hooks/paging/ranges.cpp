@@ -43,19 +43,59 @@ Frames::Price Ranges::price(const Range& range, std::size_t bytes, Frames::Price
 
 void Ranges::map(Range& range, std::size_t index, FrameId frame) {
   Range::Window& window = range.windows[index];
-  if (window.frame == frame) return;
-  window = {};
+  if (window.frame == frame && window.mapping) return;
+  // A mapping that fails to come back is tried again, so a window forgets only another frame.
+  if (window.frame != frame) window = {};
   const Extent extent{range.addresses.base() + index * card_.frameBytes, card_.frameBytes};
-  window = {frame, std::make_unique<Mapping>(extent, frames_.chunk(frame).handle(), frames_.accessors())};
+  window = {frame, std::make_unique<Mapping>(extent, frames_.chunk(frame).handle(), accessors_)};
 }
 
-void Ranges::allow(CUdevice device) const {
-  for (const auto& [capacity, ranges] : ranges_) {
-    for (const auto& range : ranges) {
-      for (const Range::Window& window : range->windows) {
-        if (window.mapping) window.mapping->allow({device});
-      }
+void Ranges::hide(const std::function<bool(FrameId)>& isLeaving) {
+  forEach([&](Range& range) {
+    for (Range::Window& window : range.windows) {
+      if (window.mapping && isLeaving(window.frame)) window.mapping.reset();
     }
+  });
+}
+
+void Ranges::restore() {
+  const auto isGone = [&](const Range::Window& window) {
+    return window.frame != kNoFrame && !window.mapping && frames_.isRetired(window.frame);
+  };
+  for (auto& [capacity, ranges] : ranges_) {
+    std::erase_if(ranges, [&](const auto& range) {
+      return isIdle(*range) && std::ranges::any_of(range->windows, isGone) && range->used.passed();
+    });
+  }
+  forEach([&](Range& range) {
+    for (std::size_t index = 0; index < range.windows.size(); ++index) {
+      Range::Window& window = range.windows[index];
+      if (isGone(window)) window = {};
+      if (window.frame != kNoFrame) map(range, index, window.frame);
+    }
+  });
+}
+
+void Ranges::allow(CUdevice device) {
+  forEach([&](const Range& range) {
+    for (const Range::Window& window : range.windows) {
+      if (window.mapping) window.mapping->allow({device});
+    }
+  });
+  accessors_.push_back(device);
+}
+
+std::vector<Block*> Ranges::blocks() const {
+  std::vector<Block*> blocks;
+  forEach([&](const Range& range) {
+    if (range.block != nullptr) blocks.push_back(range.block);
+  });
+  return blocks;
+}
+
+void Ranges::forEach(const std::function<void(Range&)>& visit) const {
+  for (const auto& [capacity, ranges] : ranges_) {
+    for (const auto& range : ranges) visit(*range);
   }
 }
 

@@ -21,7 +21,6 @@ class SmallHeap {
   void trim();
 
   [[nodiscard]] const Fences& hazards() const { return extents_.hazards(); }
-  [[nodiscard]] std::size_t heldBytes() const { return frames_.size() * card_.frameBytes; }
 
  private:
   const Card& card_;

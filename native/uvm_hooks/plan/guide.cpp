@@ -60,8 +60,9 @@ void Guide::mapRanges() {
     const Block* block = range != nullptr ? range->block : nullptr;
     if (range == nullptr || (block != nullptr && block->pins > 0) || !range->used.passed()) continue;
     for (std::size_t index = 0; index < range->planned.size(); ++index) {
-      if (block == nullptr || block->pieces[index].frame == kNoFrame)
-        pager_.ranges.map(*range, index, range->planned[index]);
+      const FrameId frame = range->planned[index];
+      const bool isAbsent = block == nullptr || block->pieces[index].frame == kNoFrame;
+      if (isAbsent && !pager_.frames.isRetired(frame)) pager_.ranges.map(*range, index, frame);
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/config.h"
 #include "base/driver.h"
 #include "base/log.h"
 #include "base/sizes.h"
@@ -53,12 +54,20 @@ void Donor::leave() {
   tidy();
 }
 
+bool Donor::checkLost() {
+  if (lost_ || !(pcie.checkLost() || nvlink.checkLost())) return false;
+  // Each lane is told now, so that none of their fences is waited for.
+  for (Stream* lane : {pcie.out, pcie.in, nvlink.out, nvlink.in}) lane->checkLost();
+  return failed_ = lost_ = true;
+}
+
 void Donor::open() {
   CUcontext context = card_.context;
   if (offer_.loopbackBytes == 0) check(driver().primaryCtxRetain(&context, offer_.device));
   context_ = context;
-  nvlink = Lanes::open(card_.context);
-  pcie = Lanes::open(context_);
+  const bool remote = context_ != card_.context;
+  nvlink = config().writeThrough ? Lanes::open(context_, remote) : Lanes::open(card_.context);
+  pcie = Lanes::open(context_, remote);
   if (survivesRoundTrip()) return;
   say("dropping donor %s: a pattern came back from it changed", offer_.uuid.c_str());
   failed_ = true;
@@ -66,7 +75,8 @@ void Donor::open() {
 
 /// Peer copies can be silently wrong, as behind a misconfigured IOMMU. This waits only for its own copies.
 bool Donor::survivesRoundTrip() {
-  const auto near = Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, kPageBytes, {card_.device});
+  const auto near = Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, kPageBytes,
+                                  bothOf(card_.device, nvlink.out->device()));
   const auto far =
       Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, offer_.device}, kPageBytes, bothOf(card_.device, offer_.device));
   if (!near || !far) throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
@@ -77,7 +87,7 @@ bool Donor::survivesRoundTrip() {
   const CUdeviceptr route[] = {reinterpret_cast<CUdeviceptr>(sent.data()), near->extent().address,
                                far->extent().address, near->extent().address + kBytes,
                                reinterpret_cast<CUdeviceptr>(received.data())};
-  const InContext scope(card_.context);
+  const InContext scope(nvlink.out->context());
   const BesideCapture relaxed;
   CUresult result = CUDA_SUCCESS;
   for (std::size_t leg = 1; leg < std::size(route) && result == CUDA_SUCCESS; ++leg) {
@@ -94,6 +104,7 @@ void Donor::closeIfUnused() {
 
 void Donor::close() {
   if (context_ == nullptr) return;
+  checkLost();
   nvlink.destroy();
   pcie.destroy();
   if (offer_.loopbackBytes == 0) {

@@ -13,7 +13,10 @@ struct Lanes {
   Stream* out = nullptr;
   Stream* in = nullptr;
 
-  static Lanes open(CUcontext context) { return {&Stream::openLane(context), &Stream::openLane(context)}; }
+  static Lanes open(CUcontext context, bool remote = false) {
+    return {&Stream::openLane(context, remote), &Stream::openLane(context, remote)};
+  }
+  [[nodiscard]] bool checkLost() const { return out != nullptr && (out->checkLost() || in->checkLost()); }
   [[nodiscard]] bool isAwaited() const { return out != nullptr && (out->isAwaited() || in->isAwaited()); }
   void destroy();
 };
@@ -32,15 +35,22 @@ class Donor {
   void tidy();
   /// The same at once, for a donor that has no lease and has been evacuated. It waits for the copies.
   void leave();
+  /// Asks whether the GPU, or the context on it, has died. True only the first time that it has.
+  bool checkLost();
 
   [[nodiscard]] CUdevice device() const { return offer_.device; }
+  [[nodiscard]] const std::string& uuid() const { return offer_.uuid; }
+  [[nodiscard]] bool lost() const { return lost_; }
   [[nodiscard]] bool failed() const { return failed_; }
   [[nodiscard]] std::size_t leaseBytes() const { return failed_ ? 0 : leaseBytes_; }
   void setLease(std::size_t bytes) { leaseBytes_ = bytes; }
 
   Store store;
   Traffic traffic;
-  /// Between the card and the donor, on the job's side.
+  /// Set while a job of the donor's own pages. Its link to the host is then spared whatever can wait.
+  bool busy = false;
+  /// Between the card and the donor. They are on the job's side, except with write-through: a copy that meets a lost
+  /// GPU kills the context that it runs in.
   Lanes nvlink;
   /// Between the donor and the host, in the donor's context, so that they take the donor's own link.
   Lanes pcie;
@@ -57,6 +67,7 @@ class Donor {
   CUcontext context_ = nullptr;
   std::size_t leaseBytes_ = 0;
   bool failed_ = false;
+  bool lost_ = false;
 };
 
 }  // namespace huvm

@@ -73,20 +73,26 @@ void Mapping::allow(const Accessors& accessors) const {
 }
 
 std::unique_ptr<Chunk> Chunk::create(CUmemLocation location, std::size_t bytes, const Accessors& accessors) {
-  std::unique_ptr<Chunk> chunk(new Chunk(bytes));
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = location;
-  const CUresult result = counted(driver().memCreate(&chunk->handle_, bytes, &properties, 0));
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
-  check(result);
-  chunk->mapping_ = std::make_unique<Mapping>(chunk->extent(), chunk->handle_, accessors);
-  return chunk;
+  std::unique_ptr<Chunk> chunk(new Chunk(location, bytes));
+  return chunk->fill(accessors) ? std::move(chunk) : nullptr;
 }
 
-Chunk::~Chunk() {
+bool Chunk::fill(const Accessors& accessors) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = location_;
+  if (handle_ == 0) {
+    const CUresult result = counted(driver().memCreate(&handle_, bytes_, &properties, 0));
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) return false;
+    check(result);
+  }
+  mapping_ = std::make_unique<Mapping>(extent(), handle_, accessors);
+  return true;
+}
+
+void Chunk::release() {
   mapping_.reset();
-  if (handle_ != 0) counted(driver().memRelease(handle_));
+  if (handle_ != 0) counted(driver().memRelease(std::exchange(handle_, 0)));
 }
 
 }  // namespace huvm

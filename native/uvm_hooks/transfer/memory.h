@@ -56,7 +56,7 @@ class Chunk {
  public:
   /// Null if the location is out of memory.
   static std::unique_ptr<Chunk> create(CUmemLocation location, std::size_t bytes, const Accessors& accessors);
-  ~Chunk();
+  ~Chunk() { release(); }
   Chunk(const Chunk&) = delete;
   Chunk& operator=(const Chunk&) = delete;
 
@@ -64,9 +64,15 @@ class Chunk {
   [[nodiscard]] CUmemGenericAllocationHandle handle() const { return handle_; }
   void allow(const Accessors& accessors) const { mapping_->allow(accessors); }
 
- private:
-  explicit Chunk(std::size_t bytes) : bytes_(bytes), addresses_(bytes) {}
+  /// The memory can go and come back, while the address stays. `fill` is false if the location is out of memory.
+  bool fill(const Accessors& accessors);
+  void release();
+  [[nodiscard]] bool isFilled() const { return mapping_ != nullptr; }
 
+ private:
+  Chunk(CUmemLocation location, std::size_t bytes) : location_(location), bytes_(bytes), addresses_(bytes) {}
+
+  CUmemLocation location_;
   std::size_t bytes_;
   Addresses addresses_;
   CUmemGenericAllocationHandle handle_ = 0;

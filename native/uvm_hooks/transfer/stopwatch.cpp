@@ -78,7 +78,7 @@ void Stopwatch::forget(CUcontext context) {
 Stopwatch::Clock& Stopwatch::clockOf(CUcontext context) {
   Clock& clock = clocks_[context];
   if (clock.base != nullptr) return clock;
-  if (clock.idle == nullptr) clock.idle = &Stream::openLane(context);
+  if (clock.idle == nullptr) clock.idle = &Stream::openLane(context, context != context_);
   if (context != context_) {
     // Two events on idle streams, one right after the other, set this clock by the job's.
     Clock& own = clockOf(context_);

@@ -36,18 +36,29 @@ bool Fences::passed() const {
   return std::ranges::all_of(fences_, [](Fence fence) { return fence.stream->hasPassed(fence.serial); });
 }
 
+bool Fences::failed() const {
+  return std::ranges::any_of(fences_,
+                             [](Fence fence) { return fence.stream->lost_ && fence.serial > fence.stream->passed_; });
+}
+
 void Fences::await(Lock& lock) const {
-  std::vector<Stream::Event> events;
-  for (const Fence fence : fences_) {
-    if (!fence.stream->hasPassed(fence.serial)) events.push_back(fence.stream->eventFor(fence.serial));
+  struct Wait {
+    Stream* stream;
+    Stream::Event event;
+    CUresult result = CUDA_SUCCESS;
+  };
+  std::vector<Wait> waits;
+  for (const auto [stream, serial] : fences_) {
+    if (!stream->hasPassed(serial)) waits.push_back({stream, stream->eventFor(serial)});
   }
-  if (events.empty()) return;
+  if (waits.empty()) return;
   const BesideCapture scope;
-  CUresult result = CUDA_SUCCESS;
   lock.unlock();
-  for (const Stream::Event& event : events) result = std::max(result, driver().eventSynchronize(*event));
+  for (Wait& wait : waits) wait.result = driver().eventSynchronize(*wait.event);
   lock.lock();
-  check(result);
+  for (const Wait& wait : waits) {
+    if (wait.result != CUDA_SUCCESS && !wait.stream->checkLost()) check(wait.result);
+  }
 }
 
 Stream& Stream::open(CUcontext context, CUstream handle) {
@@ -62,17 +73,18 @@ Stream& Stream::open(CUcontext context, CUstream handle) {
   stream.context_ = context;
   stream.handle_ = handle;
   stream.open_ = true;
-  stream.lane_ = false;
+  stream.lane_ = stream.remote_ = false;
   stream.waited_ = {};
   return stream;
 }
 
-Stream& Stream::openLane(CUcontext context) {
+Stream& Stream::openLane(CUcontext context, bool remote) {
   const InContext scope(context);
   CUstream handle = nullptr;
   check(driver().streamCreate(&handle, CU_STREAM_NON_BLOCKING));
   Stream& stream = open(context, handle);
   stream.lane_ = true;
+  stream.remote_ = remote;
   return stream;
 }
 
@@ -89,7 +101,7 @@ bool Stream::isAwaited() const {
 void Stream::destroyLane() {
   if (context_ != nullptr) {
     const BesideCapture scope;
-    driver().streamSynchronize(handle_);
+    if (driver().streamSynchronize(handle_) != CUDA_SUCCESS) checkLost();
     for (const Mark& mark : marks_) driver().eventDestroy(*mark.event);
     for (const Event& event : spareEvents_) driver().eventDestroy(*event);
     driver().streamDestroy(handle_);
@@ -107,15 +119,33 @@ void Stream::forget(CUcontext context) {
 void Stream::clear() {
   marks_.clear();
   spareEvents_.clear();
-  passed_ = marked_ = enqueued_;
+  marked_ = enqueued_;
+  if (!lost_) passed_ = enqueued_;
   context_ = nullptr;
-  // A lane's owner still points to it.
-  open_ = lane_;
+  // A lane's owner still points to it, and fences that have failed must stay so.
+  open_ = lane_ || lost_;
 }
 
 void Stream::markAll() {
   for (Stream& stream : allStreams()) stream.mark();
 }
+
+Fences Stream::jobsWork() {
+  Fences fences;
+  for (Stream& stream : allStreams()) {
+    if (!stream.lane_) fences.add(stream.tail());
+  }
+  return fences;
+}
+
+bool Stream::isDead() const {
+  if (context_ == nullptr) return false;
+  const BesideCapture scope;
+  const CUresult result = driver().streamQuery(handle_);
+  return result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY && result != CUDA_ERROR_DEINITIALIZED;
+}
+
+bool Stream::checkLost() { return lost_ = lost_ || (remote_ && isDead()); }
 
 Fence Stream::advance() {
   ++enqueued_;
@@ -124,7 +154,7 @@ Fence Stream::advance() {
 }
 
 void Stream::mark() {
-  if (marked_ == enqueued_) return;
+  if (marked_ == enqueued_ || lost_) return;
   const InContext scope(context_);
   if (spareEvents_.empty()) retireMarks();
   if (spareEvents_.empty() || spareEvents_.back().use_count() > 1) {
@@ -138,17 +168,21 @@ void Stream::mark() {
   marked_ = enqueued_;
 }
 
-void Stream::wait(const Fences& fences) {
+bool Stream::wait(const Fences& fences) {
+  bool forLane = false;
   for (const Fence fence : fences) {
-    if (fence.stream == this || fence.serial <= fence.stream->passed_) continue;
+    if (fence.stream == this || fence.serial <= fence.stream->passed_ || fence.stream->lost_) continue;
     const auto known = std::ranges::find(waited_, fence.stream, &Fence::stream);
     if (known != waited_.end() && known->serial >= fence.serial) continue;
     const CUevent event = *fence.stream->eventFor(fence.serial);
     const InContext scope(context_);
-    check(driver().streamWaitEvent(handle_, event, 0));
+    const CUresult result = driver().streamWaitEvent(handle_, event, 0);
+    if (result != CUDA_SUCCESS && !fence.stream->checkLost()) check(result);
     waited_.add(fence);
-    stalled = stalled || fence.stream->lane_;
+    forLane = forLane || fence.stream->lane_;
   }
+  stalled = stalled || forLane;
+  return forLane;
 }
 
 const Stream::Event& Stream::eventFor(std::uint64_t serial) {
@@ -157,15 +191,18 @@ const Stream::Event& Stream::eventFor(std::uint64_t serial) {
 }
 
 bool Stream::hasPassed(std::uint64_t serial) {
-  if (serial <= passed_) return true;
+  if (serial <= passed_ || lost_) return true;
   if (serial > marked_) mark();
   retireMarks();
-  return serial <= passed_;
+  return serial <= passed_ || lost_;
 }
 
 void Stream::retireMarks() {
   const BesideCapture scope;
-  while (!marks_.empty() && driver().eventQuery(*marks_.front().event) == CUDA_SUCCESS) {
+  while (!marks_.empty()) {
+    const CUresult result = driver().eventQuery(*marks_.front().event);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) checkLost();
+    if (result != CUDA_SUCCESS) return;
     passed_ = marks_.front().serial;
     spareEvents_.push_back(std::move(marks_.front().event));
     marks_.pop_front();

@@ -30,7 +30,10 @@ class Fences {
 
   /// Whether they are already known to have passed. Asks the driver nothing.
   [[nodiscard]] bool knownPassed() const;
+  /// Work on a lost stream will never run, so nothing waits for it.
   [[nodiscard]] bool passed() const;
+  /// Whether some of the work was on a stream that has been lost, and may not have been done.
+  [[nodiscard]] bool failed() const;
   /// Blocks this thread, without the lock, until they have passed. Releases the lock only if they have not.
   void await(Lock& lock) const;
 
@@ -43,8 +46,8 @@ class Stream {
  public:
   /// Only its own thread can name a per-thread stream, so that one gets an event after every piece of work.
   static Stream& open(CUcontext context, CUstream handle);
-  /// A new stream for the hook's own copies.
-  static Stream& openLane(CUcontext context);
+  /// A new stream for the hook's own copies. One that is `remote` is in a donor's context, which the job may outlive.
+  static Stream& openLane(CUcontext context, bool remote = false);
   /// The handle is going away, but its work may go on.
   void close();
   /// Whether a thread is in `Fences::await` with one of its events.
@@ -55,18 +58,25 @@ class Stream {
   static void forget(CUcontext context);
   /// Events cannot be recorded while a stream is being captured, so this comes first.
   static void markAll();
+  /// Passed once all that the job has enqueued so far is done.
+  static Fences jobsWork();
 
   [[nodiscard]] CUcontext context() const { return context_; }
   [[nodiscard]] CUstream handle() const { return handle_; }
   [[nodiscard]] CUdevice device() const { return device_; }
+  [[nodiscard]] bool remote() const { return remote_; }
+  /// Asks whether its context has died.
+  [[nodiscard]] bool isDead() const;
+  /// The same for a remote lane, which from then on is lost: its fences fail, and its errors are not the job's.
+  bool checkLost();
 
   /// Notes that one more piece of work has been enqueued.
   Fence advance();
   Fence tail() { return {this, enqueued_}; }
   /// Records an event for the work so far, so that a later wait for it need not include what comes after.
   void mark();
-  /// Makes all later work wait for the fences.
-  void wait(const Fences& fences);
+  /// Makes all later work wait for the fences. True if that took a wait for a lane.
+  bool wait(const Fences& fences);
 
   /// Kept for the job's streams: the serial of the latest launch, and whether it has had to wait for a lane since.
   std::uint64_t lastLaunch = 0;
@@ -91,6 +101,8 @@ class Stream {
   CUdevice device_ = 0;
   bool open_ = false;
   bool lane_ = false;
+  bool remote_ = false;
+  bool lost_ = false;
   std::uint64_t enqueued_ = 0;
   std::uint64_t marked_ = 0;
   std::uint64_t passed_ = 0;

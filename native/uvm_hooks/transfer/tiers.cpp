@@ -17,6 +17,20 @@ std::size_t totalBytes(const std::vector<Extent>& extents) {
   return bytes;
 }
 
+void enqueueCopies(CUstream lane, const std::vector<Extent>& from, const std::vector<Extent>& to) {
+  auto source = from.begin();
+  std::size_t read = 0;
+  for (const Extent target : to) {
+    for (std::size_t written = 0; written < target.bytes;) {
+      const std::size_t bytes = std::min(target.bytes - written, source->bytes - read);
+      check(driver().memcpyAsync(target.address + written, source->address + read, bytes, lane));
+      written += bytes;
+      read += bytes;
+      if (read == source->bytes) ++source, read = 0;
+    }
+  }
+}
+
 }  // namespace
 
 Tiers::Tiers(const Card& card, Journal& journal, Stopwatch& stopwatch)
@@ -31,14 +45,15 @@ Tiers::Tiers(const Card& card, Journal& journal, Stopwatch& stopwatch)
 std::size_t Tiers::hostLimit() const { return excess(card_.hostLimitBytes, inPlaceBytes_); }
 
 bool Tiers::hasRoom(Place place, std::size_t bytes) {
-  return place == kHost ? host_.makeRoom(bytes, hostLimit()) : donors_[place - kFirstDonor].makeRoom(bytes);
+  if (place != kHost && !donorAt(place).makeRoom(bytes)) return false;
+  return (place != kHost && !config().writeThrough) || host_.makeRoom(bytes, hostLimit());
 }
 
 std::optional<Place> Tiers::findRoom(std::size_t bytes, std::optional<Place> wanted) {
   if (wanted && hasRoom(*wanted, bytes)) return wanted;
   // Staying with one donor until it is full keeps the hook's contexts off the others.
   for (std::size_t tried = 0; tried < donors_.size(); ++tried, nextDonor_ = (nextDonor_ + 1) % donors_.size()) {
-    if (donors_[nextDonor_].makeRoom(bytes)) return kFirstDonor + nextDonor_;
+    if (hasRoom(kFirstDonor + nextDonor_, bytes)) return kFirstDonor + nextDonor_;
   }
   return hasRoom(kHost, bytes) ? std::optional(kHost) : std::nullopt;
 }
@@ -56,74 +71,105 @@ Place Tiers::forceRoom(std::size_t bytes) {
   return kHost;
 }
 
-Backing Tiers::save(Extent from, Place to, Fences& busy) {
-  return copyToNew(*lanesBetweenCardAnd(to).out, {kCard, {from}}, to, busy);
+void Tiers::save(Cargo& cargo, Extent from, Place to) {
+  const auto copyTo = [&](Place place) {
+    return copyToNew(*lanesBetweenCardAnd(place).out, {kCard, {from}}, place, cargo);
+  };
+  if (config().writeThrough && to != kHost) cargo.backing = {kHost, copyTo(kHost)};
+  cargo.backing = {to, copyTo(to), cargo.backing.extents, ticks_};
 }
 
-void Tiers::load(Backing& from, Extent to, Fences& busy) {
-  copy(*lanesBetweenCardAnd(from.place).in, {from.place, from.extents}, {kCard, {to}}, busy);
-  drop(from, busy);
+void Tiers::load(Cargo& cargo, Extent to) {
+  Stream& lane = *lanesBetweenCardAnd(cargo.backing.place).in;
+  copy(lane, {cargo.backing.place, cargo.backing.extents}, {kCard, {to}}, cargo);
+  lane.remote() ? unstage(cargo) : drop(cargo);
 }
 
-void Tiers::relay(Backing& backing, Place to, Fences& busy) {
-  const Donor& donor = donors_[std::max(backing.place, to) - kFirstDonor];
+void Tiers::stage(Cargo& cargo, Place donor) {
+  host_.allow(donorAt(donor).device());
+  Backing& backing = cargo.backing;
+  backing = {donor, copyToNew(*donorAt(donor).pcie.in, {kHost, backing.extents}, donor, cargo), backing.extents,
+             ticks_};
+  if (!config().writeThrough) giveBack(kHost, backing.mirror, cargo.busy);
+}
+
+void Tiers::mirror(Cargo& cargo) {
+  Backing& backing = cargo.backing;
+  if (!backing.mirror.empty()) return;
+  const Donor& donor = donorAt(backing.place);
   host_.allow(donor.device());
-  Backing moved = copyToNew(to == kHost ? *donor.pcie.out : *donor.pcie.in, {backing.place, backing.extents}, to, busy);
-  drop(backing, busy);
-  backing = std::move(moved);
+  backing.mirror = copyToNew(*donor.pcie.out, {backing.place, backing.extents}, kHost, cargo);
 }
 
-void Tiers::drop(Backing& backing, const Fences& busy) {
-  for (const Extent extent : backing.extents) storeAt(backing.place).extents.give(extent, busy);
-  backing = {};
+void Tiers::unstage(Cargo& cargo) {
+  mirror(cargo);
+  giveBack(cargo.backing.place, cargo.backing.extents, cargo.busy);
+  cargo.backing = {kHost, std::move(cargo.backing.mirror)};
 }
 
-Backing Tiers::copyToNew(Stream& lane, End from, Place to, Fences& busy) {
+void Tiers::drop(Cargo& cargo) {
+  giveBack(cargo.backing.place, cargo.backing.extents, cargo.busy);
+  giveBack(kHost, cargo.backing.mirror, cargo.busy);
+  cargo.backing.place = kCard;
+}
+
+void Tiers::giveBack(Place place, std::vector<Extent>& extents, const Fences& busy) {
+  for (const Extent extent : extents) storeAt(place).extents.give(extent, busy);
+  extents.clear();
+}
+
+std::vector<Extent> Tiers::copyToNew(Stream& lane, End from, Place to, Cargo& cargo) {
   Extents& spare = storeAt(to).extents;
-  Backing backing{to, spare.takeScattered(totalBytes(from.extents))};
+  std::vector<Extent> extents = spare.takeScattered(totalBytes(from.extents));
   try {
-    lane.wait(spare.hazards());
-    copy(lane, from, {to, backing.extents}, busy);
+    copy(lane, from, {to, extents}, cargo, spare.hazards());
   } catch (const DriverError&) {
-    drop(backing, busy);
+    giveBack(to, extents, cargo.busy);
     throw;
   }
-  return backing;
+  return extents;
 }
 
-void Tiers::copy(Stream& lane, End from, End to, Fences& busy) {
-  const InContext scope(lane.context());
-  lane.wait(busy);
-  const CUevent start = stopwatch_.start(lane);
-  // First, so that the fence also covers a copy that fails half way.
-  busy.add(lane.advance());
-  auto source = from.extents.begin();
-  std::size_t read = 0;
-  for (const Extent target : to.extents) {
-    for (std::size_t written = 0; written < target.bytes;) {
-      const std::size_t bytes = std::min(target.bytes - written, source->bytes - read);
-      check(driver().memcpyAsync(target.address + written, source->address + read, bytes, lane.handle()));
-      written += bytes;
-      read += bytes;
-      if (read == source->bytes) ++source, read = 0;
-    }
-  }
+void Tiers::copy(Stream& lane, End from, End to, Cargo& cargo, const Fences& formerUses) {
   const std::size_t bytes = totalBytes(to.extents);
-  stopwatch_.stopCopy(start, lane, from.place, to.place, bytes);
-  lane.mark();
+  // First, so that the fence also covers a copy that fails half way.
+  const Fence done = lane.advance();
+  cargo.busy.add(done);
+  if (lane.remote()) cargo.doubt.add(done);
+  try {
+    const InContext scope(lane.context());
+    lane.wait(formerUses);
+    lane.wait(cargo.busy);
+    const CUevent start = stopwatch_.start(lane);
+    enqueueCopies(lane.handle(), from.extents, to.extents);
+    stopwatch_.stopCopy(start, lane, from.place, to.place, bytes);
+    lane.mark();
+  } catch (const DriverError&) {
+    if (!lane.checkLost()) throw;
+  }
   journal_.copied(from.place, to.place, bytes);
   const Place far = std::max(from.place, to.place);
-  if (far >= kFirstDonor) donors_[far - kFirstDonor].traffic.add(from.place, to.place, bytes);
+  if (far >= kFirstDonor) donorAt(far).traffic.add(from.place, to.place, bytes);
 }
 
 bool Tiers::pinAhead(std::size_t overflowBytes) {
-  for (const Donor& donor : donors_) overflowBytes = excess(overflowBytes, donor.leaseBytes());
-  const std::size_t wanted = std::min(overflowBytes, hostLimit() / kPageBytes * kPageBytes);
+  for (const Donor& donor : donors_) {
+    if (!config().writeThrough) overflowBytes = excess(overflowBytes, donor.leaseBytes());
+  }
+  return pin(overflowBytes);
+}
+
+bool Tiers::pin(std::size_t bytes) {
+  const std::size_t wanted = std::min(bytes, hostLimit() / kPageBytes * kPageBytes);
   if (wanted <= host_.bytes()) return true;
   // Other jobs pin too, and the kernel would rather kill one than refuse it.
   if (!config().hostMemory && wanted - host_.bytes() > excess(availableHostBytes(), card_.hostLimitBytes / 8))
     return false;
   return host_.growTo(wanted, hostLimit());
+}
+
+void Tiers::unpin(std::size_t neededBytes) {
+  if (host_.bytes() >= neededBytes + 8 * card_.frameBytes) host_.shrinkTo(host_.bytes() - 1);
 }
 
 void Tiers::setInPlaceBytes(std::size_t bytes) {
@@ -140,9 +186,23 @@ Fences Tiers::outboundCopies() const {
   return fences;
 }
 
+Fences Tiers::allCopies() const {
+  Fences fences;
+  const auto add = [&](const Lanes& lanes) {
+    if (lanes.out != nullptr) fences.add(lanes.out->tail()), fences.add(lanes.in->tail());
+  };
+  add(pcie_);
+  for (const Donor& donor : donors_) add(donor.pcie), add(donor.nvlink);
+  return fences;
+}
+
 void Tiers::tidy() {
   host_.shrinkTo(hostLimit());
-  for (Donor& donor : donors_) donor.tidy();
+  for (Donor& donor : donors_) {
+    if (donor.lost()) host_.forget(donor.device());
+    donor.tidy();
+  }
+  ++ticks_;
 }
 
 }  // namespace huvm

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <vector>
@@ -13,12 +14,24 @@ namespace huvm {
 struct Backing {
   Place place = kCard;
   std::vector<Extent> extents;
+  /// For one on a donor: a second copy on the host, if it has one, and the tick at which it came.
+  std::vector<Extent> mirror{};
+  std::uint64_t since = 0;
 
   explicit operator bool() const { return place != kCard; }
 };
 
-/// The peer tier and the host tier, and the copies between them and the card. Every copy waits for `busy`, the fences
-/// of all that touches its two ends, and adds its own there.
+/// Data that the tiers move.
+struct Cargo {
+  Backing backing{};
+  /// All that touches its bytes, wherever they are. Every copy waits for this, and adds its own fence.
+  Fences busy{};
+  /// Its copies in a donor's context. If that dies they are skipped and what waits for them goes on, so nothing may
+  /// compute on the data until they are known to be done.
+  Fences doubt{};
+};
+
+/// The peer tier and the host tier, and the copies between them and the card.
 class Tiers {
  public:
   Tiers(const Card& card, Journal& journal, Stopwatch& stopwatch);
@@ -30,24 +43,37 @@ class Tiers {
   /// For data that has nowhere else to go: this passes the host limit rather than lose it.
   Place forceRoom(std::size_t bytes);
 
-  Backing save(Extent from, Place to, Fences& busy);
-  void load(Backing& from, Extent to, Fences& busy);
-  /// The first stage of a prefetch, or the second of an eviction: between the host and a donor, over the donor's link.
-  void relay(Backing& backing, Place to, Fences& busy);
-  void drop(Backing& backing, const Fences& busy);
+  void save(Cargo& cargo, Extent from, Place to);
+  /// This uses the backing up, except that write-through keeps the host's copy while there is a doubt.
+  void load(Cargo& cargo, Extent to);
+  /// The first stage of a prefetch: from the host to a donor, over the donor's link.
+  void stage(Cargo& cargo, Place donor);
+  /// Gives what is on a donor a second copy on the host, over the donor's link. The host must have room.
+  void mirror(Cargo& cargo);
+  /// The second stage of an eviction, which needs no copy if there is a mirror.
+  void unstage(Cargo& cargo);
+  void drop(Cargo& cargo);
 
   /// Pinning is slow, so it happens when the memory is asked for. False if the host cannot give what leases do not
   /// cover.
   bool pinAhead(std::size_t overflowBytes);
+  bool pin(std::size_t bytes);
+  /// Gives an empty chunk of the host's back, if more than `neededBytes` would be left.
+  void unpin(std::size_t neededBytes);
   /// Frames that the job uses in place count against the host limit too.
   void setInPlaceBytes(std::size_t bytes);
   /// Passed once no copy to the host is under way. Mapping is twenty times slower until then.
   [[nodiscard]] Fences outboundCopies() const;
+  [[nodiscard]] Fences allCopies() const;
+  /// Whether the job's own context has died.
+  [[nodiscard]] bool isDead() const { return pcie_.in->isDead(); }
 
   [[nodiscard]] std::size_t hostBytes() const { return host_.heldBytes() + inPlaceBytes_; }
   std::deque<Donor>& donors() { return donors_; }
-  /// Releases what is no longer needed and no longer in use.
+  Donor& donorAt(Place place) { return donors_[place - kFirstDonor]; }
+  /// Releases what is no longer needed and no longer in use. Each call is a tick.
   void tidy();
+  [[nodiscard]] std::uint64_t ticks() const { return ticks_; }
 
  private:
   struct End {
@@ -55,11 +81,12 @@ class Tiers {
     const std::vector<Extent>& extents;
   };
 
-  Store& storeAt(Place place) { return place == kHost ? host_ : donors_[place - kFirstDonor].store; }
-  Lanes& lanesBetweenCardAnd(Place place) { return place == kHost ? pcie_ : donors_[place - kFirstDonor].nvlink; }
+  Store& storeAt(Place place) { return place == kHost ? host_ : donorAt(place).store; }
+  Lanes& lanesBetweenCardAnd(Place place) { return place == kHost ? pcie_ : donorAt(place).nvlink; }
   [[nodiscard]] std::size_t hostLimit() const;
-  Backing copyToNew(Stream& lane, End from, Place to, Fences& busy);
-  void copy(Stream& lane, End from, End to, Fences& busy);
+  void giveBack(Place place, std::vector<Extent>& extents, const Fences& busy);
+  std::vector<Extent> copyToNew(Stream& lane, End from, Place to, Cargo& cargo);
+  void copy(Stream& lane, End from, End to, Cargo& cargo, const Fences& formerUses = {});
 
   const Card& card_;
   Journal& journal_;
@@ -69,6 +96,7 @@ class Tiers {
   std::deque<Donor> donors_;
   std::size_t nextDonor_ = 0;
   std::size_t inPlaceBytes_ = 0;
+  std::uint64_t ticks_ = 0;
   bool warned_ = false;
 };
 

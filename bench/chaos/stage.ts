@@ -1,0 +1,218 @@
+// An emulated machine with a daemon, which plays one script after another.
+import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
+import { jobEnvironment } from '../../src/cli/environment.js';
+import { ask } from '../../src/daemon/client.js';
+import { startDaemon, type DaemonProcess } from '../../src/daemon/process.js';
+import { emulatorEnvironment, loadMachine, type EmulatorOptions } from '../../src/emulator/index.js';
+import { UserError } from '../../src/errors.js';
+import { packageRoot } from '../../src/paths.js';
+import type { Status } from '../../src/protocol/control.js';
+import { formatSize, MiB } from '../../src/sizes.js';
+import { sum } from '../../src/sum.js';
+import { Job } from './job.js';
+import type { Event } from './script.js';
+
+export interface StageOptions {
+  /** The built job.cpp. */
+  program: string;
+  /** For the socket and the machine's state. */
+  folder: string;
+  /** How long anything may take before it counts as never. */
+  patienceMs: number;
+}
+
+/** What a run really exercised: a script alone does not show that. */
+export interface Tally {
+  checkedPages: number;
+  borrowed: boolean;
+  planned: boolean;
+  reclaimed: boolean;
+  /** A GPU both lent memory and had a job that borrowed. */
+  changedRole: boolean;
+}
+
+export interface Verdict extends Tally {
+  failure?: string;
+  /** What the jobs and the daemon said, if it failed. */
+  logs?: string;
+}
+
+const POLL_MS = 25;
+const HOST_LIMIT_BYTES = 1024 * MiB;
+
+export class Stage {
+  private readonly machine = loadMachine(join(packageRoot, 'bench/chaos/machine.json'));
+  private readonly socket: string;
+  private daemon?: DaemonProcess;
+  private jobs: Job[] = [];
+  /** Every status that the daemon gave in this run. */
+  private seen: Status[] = [];
+
+  constructor(private readonly options: StageOptions) {
+    this.socket = join(options.folder, 'daemon');
+  }
+
+  async play(script: readonly Event[], emulator: EmulatorOptions = {}): Promise<Verdict> {
+    [this.jobs, this.seen] = [[], []];
+    try {
+      this.daemon ??= await this.startDaemon();
+      await this.status();
+      for (const event of script) await this.perform(event, emulator);
+      for (const job of this.jobs.filter(({ ending }) => ending === undefined)) await this.end(job);
+      return this.tally();
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      const logs = [...this.jobs.map(({ stderr }, job) => `job ${job}:\n${stderr}`), `daemon:\n${this.daemon?.log()}`];
+      await this.close();
+      return { ...this.tally(), failure: error.message, logs: logs.join('\n') };
+    }
+  }
+
+  /** The next script gets a new daemon. */
+  async close(): Promise<void> {
+    for (const job of this.jobs) job.signal('SIGKILL');
+    await this.daemon?.stop('SIGKILL');
+    while (this.jobs.some(({ ending }) => ending === undefined)) await setTimeout(POLL_MS);
+    this.daemon = undefined;
+  }
+
+  private async perform(event: Event, emulator: EmulatorOptions): Promise<void> {
+    switch (event.type) {
+      case 'arrive': {
+        const env = { ...this.onMachine(emulator), CUDA_VISIBLE_DEVICES: String(event.gpu) };
+        const donorGpus = this.machine.gpus.map(({ uuid }) => uuid);
+        const common = { socket: this.socket, job: `job${event.job}`, hostMemory: HOST_LIMIT_BYTES, donorGpus };
+        const hook = event.settings && jobEnvironment({ ...common, ...event.settings }, env);
+        this.jobs[event.job] = new Job(this.options.program, { ...env, ...hook });
+        break;
+      }
+      case 'train':
+        this.jobs[event.job].ask(`train ${event.layers} ${event.steps}`);
+        break;
+      case 'await':
+      case 'release':
+        await this.finish(this.jobs[event.job]);
+        await this.status();
+        if (event.type === 'release') await this.finish(this.jobs[event.job], 'release');
+        break;
+      case 'exit':
+        await this.end(this.jobs[event.job]);
+        break;
+      case 'kill':
+        this.jobs[event.job].signal('SIGKILL');
+        await this.end(this.jobs[event.job]);
+        break;
+      case 'stop':
+      case 'continue':
+        this.jobs[event.job].signal(event.type === 'stop' ? 'SIGSTOP' : 'SIGCONT');
+        break;
+      case 'sleep':
+        await setTimeout(event.ms);
+        break;
+      case 'revoke':
+      case 'grant':
+        await this.pauseLending(event.type === 'revoke');
+        break;
+      case 'drained':
+        await this.until('memory left held', () => this.stillBorrowing());
+        break;
+      case 'restart':
+        await this.daemon?.stop('SIGKILL');
+        this.daemon = await this.startDaemon();
+        break;
+      case 'audit':
+        await this.until('memory left held', () => this.stillHeld());
+    }
+  }
+
+  /** Waits until `complaints` has none left. A job that has failed comes before them. */
+  private async until(kind: string, complaints: () => Promise<string[]> | string[]): Promise<void> {
+    for (const deadline = performance.now() + this.options.patienceMs; ; await setTimeout(POLL_MS)) {
+      const late = performance.now() > deadline;
+      const left = await complaints();
+      const failed = this.jobs.find((job) => job.failed);
+      if (failed) {
+        const lines = failed.stderr.trim().split('\n');
+        const cause = lines.findLast((line) => !line.startsWith('huvm: ')) ?? lines.at(-1);
+        throw new UserError(`job ${this.jobs.indexOf(failed)} ended with ${failed.ending}: ${cause}`);
+      }
+      if (left.length === 0) return;
+      if (late) throw new UserError(`${kind}: ${left.join('; ')}`);
+    }
+  }
+
+  private finish(job: Job, line?: string): Promise<void> {
+    if (line) job.ask(line);
+    return this.until('deadlock', () => (job.idle ? [] : [`job ${this.jobs.indexOf(job)} does not answer`]));
+  }
+
+  private end(job: Job): Promise<void> {
+    job.exit();
+    return this.until('deadlock', () => (job.ending === undefined ? [`job ${this.jobs.indexOf(job)} stays`] : []));
+  }
+
+  private pauseLending(paused: boolean): Promise<void> {
+    if (this.daemon) process.kill(this.daemon.pid, 'SIGUSR2');
+    return this.until('deadlock', async () => {
+      const isPaused = (await this.status()).gpus.some(({ notLending }) => notLending?.includes('paused'));
+      return isPaused === paused ? [] : ['the daemon does not act on its signal'];
+    });
+  }
+
+  private async stillBorrowing(): Promise<string[]> {
+    const contexts = (await this.status()).jobs.flatMap((job) => job.contexts);
+    return contexts.flatMap(({ pid, donors }) => {
+      const job = this.jobs.findIndex(({ child, stopped }) => child.pid === pid && !stopped);
+      const bytes = sum(donors, ({ heldBytes }) => heldBytes);
+      return job >= 0 && bytes > 0 ? [`job ${job} keeps ${formatSize(bytes)} of revoked leases`] : [];
+    });
+  }
+
+  /** The machine frees what a dead process held, so this is asked while the jobs that have released still live. */
+  private async stillHeld(): Promise<string[]> {
+    const { gpus, jobs } = await this.status();
+    const complaints = gpus.flatMap(({ index, totalBytes, freeBytes, leasedBytes, lentBytes }) => [
+      freeBytes < totalBytes && `${formatSize(totalBytes - freeBytes)} on GPU ${index}`,
+      leasedBytes + lentBytes > 0 && `leases on GPU ${index}`,
+    ]);
+    complaints.push(...jobs.map(({ job }) => `the daemon lists ${job}`));
+
+    const probe = new Job(this.options.program, this.onMachine());
+    this.jobs.push(probe);
+    probe.ask(`pin ${this.machine.hostMemory}`);
+    await this.end(probe);
+    this.jobs.pop();
+    return [...complaints, probe.answers[0] !== 1 && 'pinned host memory'].filter((text) => text !== false);
+  }
+
+  private async status(): Promise<Status> {
+    const status = await ask(this.socket, 'status');
+    if (!status) throw new UserError('the daemon has died');
+    this.seen.push(status);
+    return status;
+  }
+
+  private tally(): Tally {
+    const contexts = this.seen.flatMap(({ jobs }) => jobs.flatMap((job) => job.contexts));
+    const loans = contexts.flatMap(({ gpu, donors }) =>
+      donors.filter(({ heldBytes }) => heldBytes > 0).map((donor) => ({ from: donor.gpu, to: gpu })),
+    );
+    const reclaims = this.seen.map(({ gpus }) => sum(gpus, (gpu) => gpu.reclaims));
+    return {
+      checkedPages: sum(this.jobs, ({ answers }) => sum(answers, Number)),
+      borrowed: loans.length > 0,
+      planned: contexts.some(({ planId }) => planId > 0),
+      reclaimed: reclaims.some((count, at) => count > reclaims[at - 1]),
+      changedRole: loans.some(({ from }) => loans.some(({ to }) => to === from)),
+    };
+  }
+
+  private startDaemon(): Promise<DaemonProcess> {
+    return startDaemon({ socket: this.socket, env: this.onMachine() });
+  }
+
+  private onMachine(options?: EmulatorOptions): Record<string, string> {
+    return emulatorEnvironment(this.machine, join(this.options.folder, 'machine'), options);
+  }
+}

@@ -1,0 +1,90 @@
+// Many small jobs under the real hook: first at once, and then coming and going.
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import pLimit from 'p-limit';
+import { jobEnvironment } from '../../src/cli/environment.js';
+import { startDaemon } from '../../src/daemon/process.js';
+import { emulatorEnvironment, loadMachine } from '../../src/emulator/index.js';
+import { UserError } from '../../src/errors.js';
+import { GiB, MiB } from '../../src/sizes.js';
+import { buildJob, Job } from '../chaos/job.js';
+import { atLeast, atMost, type Finding, note } from '../findings.js';
+
+const SCRAPES = 21;
+const SIDE_BY_SIDE = 8;
+/** A garbage collector gives memory back in its own time, and never to the byte. */
+const SETTLE = { ms: 120_000, tolerance: 1.1 };
+
+const megabytesOf = (pid: number): number =>
+  (Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]) * 1024) / 1e6;
+
+export async function crowd(atOnce: number, inAll: number): Promise<Finding[]> {
+  const folder = mkdtempSync(join(tmpdir(), 'huvm-crowd-'));
+  process.on('exit', () => rmSync(folder, { recursive: true, force: true }));
+  const [program, socket, machine] = [buildJob(folder), join(folder, 'daemon'), loadMachine('hgx-h200')];
+  const env = emulatorEnvironment(machine, join(folder, 'machine'));
+  const daemon = await startDaemon({ socket, env, listen: '127.0.0.1:0' });
+  const scrape = async (): Promise<string[]> =>
+    (await (await fetch(daemon.metricsUrl ?? '')).text()).match(/^huvm.*/gm) ?? [];
+
+  /** It has twice its budget, so that it borrows, and is planned for. */
+  async function train(index: number): Promise<Job> {
+    const donorGpus = machine.gpus.map(({ uuid }) => uuid);
+    const hook = jobEnvironment({ socket, gpuMemory: 24 * MiB, hostMemory: GiB, donorGpus, quiet: true }, env);
+    const job = new Job(program, { ...env, ...hook, CUDA_VISIBLE_DEVICES: String(index % machine.gpus.length) });
+    job.ask('train 8 8');
+    while (!job.idle && job.ending === undefined) await sleep(10);
+    return job;
+  }
+  async function end(job: Job): Promise<void> {
+    job.exit();
+    while (job.ending === undefined) await sleep(10);
+    if (job.failed) throw new UserError(`a job ended with ${job.ending}: ${job.stderr.trim()}`);
+  }
+  const limit = pLimit(SIDE_BY_SIDE);
+  const each = <T>(count: number, task: (index: number) => Promise<T>): Promise<T[]> =>
+    Promise.all(Array.from({ length: count }, (_, index) => limit(task, index)));
+
+  // The first jobs make the daemon load its planner's threads.
+  await each(SIDE_BY_SIDE, (index) => train(index).then(end));
+  await sleep(1000);
+  const atFirst = { series: (await scrape()).length, megabytes: megabytesOf(daemon.pid) };
+
+  const jobs = await each(atOnce, train);
+  const scrapesMs = [];
+  let [series, megabytes] = [Array<string>(), 0];
+  while (scrapesMs.length < SCRAPES) {
+    const start = performance.now();
+    series = await scrape();
+    scrapesMs.push(performance.now() - start);
+    megabytes = Math.max(megabytes, megabytesOf(daemon.pid));
+    await sleep(500);
+  }
+  scrapesMs.sort((a, b) => a - b);
+  await Promise.all(jobs.map(end));
+
+  await each(inAll, (index) => train(index).then(end));
+  const most = SETTLE.tolerance * atFirst.megabytes;
+  for (let waited = 0; waited < 1000 || (waited < SETTLE.ms && megabytesOf(daemon.pid) > most); waited += 1000)
+    await sleep(1000);
+  const findings = [
+    atLeast(
+      `jobs in a scrape of ${series.length} series`,
+      series.filter((line) => line.startsWith('huvm_job_info')).length,
+      atOnce,
+    ),
+    atMost('ms a scrape, the median', scrapesMs[SCRAPES >> 1], 100),
+    note('the slowest', scrapesMs[SCRAPES - 1]),
+    atMost("MB of the daemon's memory", megabytes, 500),
+    atMost(
+      `the same after ${inAll} more jobs (${atFirst.megabytes.toFixed(0)} at first)`,
+      megabytesOf(daemon.pid),
+      most,
+    ),
+    atMost('series then', (await scrape()).length, atFirst.series),
+  ];
+  await daemon.stop();
+  return findings;
+}

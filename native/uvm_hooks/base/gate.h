@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+
+#include "base/lock.h"
+
+namespace huvm {
+
+/// Holds the job's threads at their next call while it is suspended. It is one for the whole process, since a launch
+/// can name the memory of several contexts. All of it needs the paging mutex, except that a pass can end without it.
+class Gate {
+ public:
+  static Gate& get() {
+    static Gate& gate = *new Gate;
+    return gate;
+  }
+
+  /// Lasts for as long as a call of the job's may use its memory.
+  class Pass {
+   public:
+    explicit Pass(Lock& lock) {
+      get().opened_.wait(lock, [] { return get().holds_ == 0; });
+      ++get().passes_;
+    }
+    ~Pass() { --get().passes_; }
+    Pass(const Pass&) = delete;
+    Pass& operator=(const Pass&) = delete;
+  };
+
+  /// Each context that is suspended closes it once.
+  void close() { ++holds_; }
+  void open() {
+    --holds_;
+    opened_.notify_all();
+  }
+  [[nodiscard]] bool isEmpty() const { return passes_ == 0; }
+
+ private:
+  int holds_ = 0;
+  std::atomic<int> passes_ = 0;
+  std::condition_variable opened_;
+};
+
+}  // namespace huvm

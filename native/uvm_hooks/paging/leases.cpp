@@ -1,0 +1,122 @@
+#include "paging/leases.h"
+
+#include <algorithm>
+
+#include "base/config.h"
+#include "base/log.h"
+
+namespace huvm {
+namespace {
+
+/// About a second. Whatever a step sends to a donor is back before that, and writing it back would be waste.
+constexpr std::uint64_t kIdleTicks = 100;
+/// The lock is held while the host's memory is pinned.
+constexpr std::size_t kFramesPerSweep = 8;
+
+}  // namespace
+
+void Leases::set(const std::vector<Lease>& leases) {
+  std::vector<Extent> over;
+  for (std::size_t index = 0; index < tiers_.donors().size(); ++index) {
+    Donor& donor = tiers_.donors()[index];
+    const Lease lease = index < leases.size() ? leases[index] : Lease{};
+    if (config().writeThrough && lease.bytes > 0 && !donor.failed()) pager_.frames.allow(donor.device());
+    donor.setLease(lease.bytes);
+    donor.busy = lease.busy;
+    std::ranges::copy(donor.store.chunksOver(donor.leaseBytes()), std::back_inserter(over));
+  }
+  if (!over.empty()) evacuate(over);
+}
+
+void Leases::leave(CUdevice device) {
+  for (Donor& donor : tiers_.donors()) {
+    if (donor.device() != device || device == card_.device) continue;
+    donor.setLease(0);
+    evacuate(donor.store.chunksOver(0));
+    donor.leave();
+  }
+}
+
+void Leases::evacuate(const std::vector<Extent>& chunks) {
+  const auto inChunks = [&](Extent extent) {
+    return std::ranges::any_of(chunks, [&](Extent chunk) { return extent.address - chunk.address < chunk.bytes; });
+  };
+  for (Block* block : pager_.ranges.blocks()) {
+    for (Piece& piece : block->pieces) {
+      if (std::ranges::none_of(piece.backing.extents, inChunks)) continue;
+      if (!piece.backing.mirror.empty()) {
+        tiers_.unstage(piece);
+      } else if (piece.frame != kNoFrame) {
+        tiers_.drop(piece);
+      } else {
+        if (!tiers_.hasRoom(kHost, piece.bytes())) tiers_.forceRoom(piece.bytes());
+        tiers_.unstage(piece);
+      }
+    }
+  }
+}
+
+void Leases::confirm(Block& block, Lock& lock) {
+  for (Piece& piece : block.pieces) {
+    // The wait lets other threads in, and they may add to the doubt.
+    while (!piece.doubt.passed()) piece.doubt.await(lock);
+    if (piece.doubt.failed()) recover();
+  }
+}
+
+void Leases::tidy() {
+  if (std::ranges::any_of(tiers_.donors(), &Donor::checkLost)) recover();
+  if (tiers_.ticks() >= nextSweep_) nextSweep_ = tiers_.ticks() + (writeBackIdle() ? 1 : kIdleTicks / 2);
+}
+
+void Leases::recover() {
+  std::string names;
+  for (Donor& donor : tiers_.donors()) {
+    donor.checkLost();
+    if (!donor.lost()) continue;
+    names += " " + donor.uuid();
+    pager_.frames.forget(donor.device());
+  }
+  const auto require = [&](bool survives) {
+    if (survives) return;
+    stopJob("it has lost donor" + names +
+            (config().writeThrough
+                 ? ", and its own context too"
+                 : " with the only copy of some of its data (--write-through keeps a second copy on the host)"));
+  };
+  require(!tiers_.isDead());
+  for (Block* block : pager_.ranges.blocks()) {
+    for (Piece& piece : block->pieces) {
+      const bool failed = piece.doubt.failed();
+      require(!failed || config().writeThrough);
+      if (piece.backing.place >= kFirstDonor && tiers_.donorAt(piece.backing.place).lost()) {
+        require(!piece.backing.mirror.empty() || piece.frame != kNoFrame);
+        piece.backing.mirror.empty() ? tiers_.drop(piece) : tiers_.unstage(piece);
+      }
+      if (!failed) continue;
+      if (piece.frame != kNoFrame) pager_.load(piece);
+      piece.doubt = {};
+    }
+  }
+  say("dropping donor%s: it is lost, but the job's data is whole", names.c_str());
+}
+
+/// True if there is more to do.
+bool Leases::writeBackIdle() {
+  if (std::ranges::all_of(tiers_.donors(), [](const Donor& donor) { return donor.store.bytes() == 0; })) return false;
+  std::size_t written = 0;
+  for (Block* block : pager_.ranges.blocks()) {
+    for (Piece& piece : block->pieces) {
+      const Backing& backing = piece.backing;
+      if (backing.place < kFirstDonor || !backing.mirror.empty() || piece.frame != kNoFrame) continue;
+      if (tiers_.ticks() < backing.since + kIdleTicks || tiers_.donorAt(backing.place).busy) continue;
+      if (!tiers_.hasRoom(kHost, piece.bytes())) return false;
+      tiers_.mirror(piece);
+      written += piece.bytes();
+      if (written >= kFramesPerSweep * card_.frameBytes) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace huvm

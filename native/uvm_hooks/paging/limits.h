@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "paging/pager.h"
+
+namespace huvm {
+
+/// The budget and the host limit. Memory is refused when it is asked for or never: what has been granted has room on
+/// the card or the host, whatever becomes of the leases, and so neither limit falls further than that allows.
+class Limits {
+ public:
+  Limits(Card& card, Tiers& tiers, Pager& pager, const Journal& journal)
+      : card_(card),
+        tiers_(tiers),
+        pager_(pager),
+        journal_(journal),
+        ownHostLimit_(card.hostLimitBytes),
+        greatestBudget_(card.budgetBytes) {}
+
+  /// Throws CUDA_ERROR_OUT_OF_MEMORY unless there is room for `roomBytes` more, for an allocation of `bytes`.
+  void admit(std::size_t bytes, std::size_t roomBytes);
+  /// What the job's blocks take. The frames of small allocations are counted for it.
+  std::size_t blockBytes = 0;
+
+  /// `Limits` of src/protocol/messages.ts. The job's own settings are never exceeded.
+  void want(std::size_t budgetBytes, std::size_t fairBytes, std::size_t hostLimitBytes);
+  /// For a job that has lost its daemon.
+  void lift() { want(greatestBudget_, 0, ownHostLimit_); }
+  /// Takes a step towards that, and gives back memory that is over the limits. True if there is more to do.
+  bool advance();
+
+  [[nodiscard]] std::size_t ownHostLimit() const { return ownHostLimit_; }
+  /// What the job takes its card to have. Frameworks do not expect that to shrink.
+  [[nodiscard]] std::size_t greatestBudget() const { return greatestBudget_; }
+  /// What the host must be able to hold for the job to have only so many frames on the card.
+  [[nodiscard]] std::size_t hostBytesFor(std::size_t frames, std::size_t moreBytes = 0) const;
+
+ private:
+  void approach();
+  void lowerBudget();
+  bool retireFrames();
+  bool releaseFrames();
+
+  Card& card_;
+  Tiers& tiers_;
+  Pager& pager_;
+  const Journal& journal_;
+  std::size_t ownHostLimit_;
+  std::size_t greatestBudget_;
+  std::size_t wantedBudget_ = SIZE_MAX;
+  std::size_t wantedHostLimit_ = SIZE_MAX;
+  /// The most that the job has taken.
+  std::size_t peakBytes_ = 0;
+  std::uint64_t hostTraffic_ = 0;
+  std::uint64_t quietSince_ = 0;
+  bool told_ = false;
+};
+
+}  // namespace huvm

@@ -1,0 +1,61 @@
+// The operator's config file. docs/operating.md describes the fields.
+import { spawnSync } from 'node:child_process';
+import { z } from 'zod';
+import { readJsonFile, size } from '../json-file.js';
+import { formatSize, MIN_BLOCK_BYTES } from '../sizes.js';
+
+export const ADDRESS_HELP = 'HOST:PORT (try 127.0.0.1:9486, or none)';
+
+export function parseAddress(text: string): { host: string; port: number } | undefined {
+  const [, bracketed, plain, port] = /^(?:\[(.+)\]|([^:]+)):(\d+)$/.exec(text) ?? [];
+  return Number(port) <= 65_535 ? { host: bracketed ?? plain, port: Number(port) } : undefined;
+}
+
+const memory = size.refine(
+  (bytes) => bytes === 0 || bytes >= MIN_BLOCK_BYTES,
+  `expected 0, or at least ${formatSize(MIN_BLOCK_BYTES)} (a bare number is bytes; try "16g")`,
+);
+const gpuMemory = memory.refine((bytes) => bytes > 0, 'no job can run in no GPU memory');
+
+const quota = z.strictObject({ gpuMemory, peerMemory: memory, hostMemory: memory }).partial();
+const userQuota = quota.extend({ maxWeight: z.number().min(1).max(1000).optional() });
+
+function uidOf(user: string): number | undefined {
+  if (/^\d+$/.test(user)) return Number(user);
+  if (user.includes('\0')) return undefined;
+  const { status, stdout } = spawnSync('id', ['-u', '--', user], { encoding: 'utf8' });
+  return user && status === 0 ? Number(stdout) : undefined;
+}
+
+const users = z.record(z.string(), userQuota).transform((quotas, context) => {
+  const byUid = new Map<number, z.infer<typeof userQuota>>();
+  for (const [user, own] of Object.entries(quotas)) {
+    const uid = uidOf(user);
+    if (uid !== undefined && !byUid.has(uid)) byUid.set(uid, own);
+    else {
+      const message = uid === undefined ? 'there is no such user (give a name or a uid)' : `uid ${uid} is listed twice`;
+      context.addIssue({ code: 'custom', path: [user], message });
+    }
+  }
+  return byUid;
+});
+
+const schema = z
+  .strictObject({
+    socket: z.string().startsWith('/', 'expected a full path'),
+    listen: z.string().refine((text) => text === 'none' || parseAddress(text), `expected ${ADDRESS_HELP}`),
+    logLevel: z.enum(['error', 'warn', 'info']),
+    lendGpus: z.array(z.union([z.int().nonnegative(), z.string()], 'expected an index or a UUID').transform(String)),
+    headroom: memory,
+    maxLease: memory,
+    gpuMemory,
+    hostMemory: memory,
+    job: quota,
+    user: userQuota,
+    users,
+  })
+  .partial();
+
+export type Config = z.infer<typeof schema>;
+
+export const loadConfig = (path: string): Config => readJsonFile(path, schema, 'config');

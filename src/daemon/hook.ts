@@ -1,0 +1,111 @@
+// The daemon's end of one hook's connection.
+import type { Socket } from 'node:net';
+import { Tenant } from '../peer/tenant.js';
+import type { Gpu } from '../peer/topology.js';
+import { encodeLeases, encodeLimits, encodeSynced, encodeTiming } from '../protocol/messages.js';
+import type { Hello, HookMessage, Stats } from '../protocol/messages.js';
+import { POLICIES, usesPlans, type Policy } from '../protocol/policy.js';
+import { MAX_MESSAGE_BYTES, ProtocolError } from '../protocol/wire.js';
+import { MiB } from '../sizes.js';
+import type { Daemon } from './daemon.js';
+import { Planner } from './planner.js';
+import type { Peer } from './trust.js';
+
+const LEASE_VALID_MS = 10_000;
+const LEASE_RENEWAL_MS = 2000;
+const MAX_UNSENT_BYTES = 2 * MAX_MESSAGE_BYTES;
+const MAX_DONORS = 64;
+const MAX_NAME_LENGTH = 256;
+const FRAME_SIZES = [2, 4, 8, 16, 32].map((size) => size * MiB);
+
+function require(condition: unknown, complaint: string): asserts condition {
+  if (!condition) throw new ProtocolError(complaint);
+}
+
+export class HookConnection {
+  readonly hello: Hello;
+  /** Made at the first stats, which say what the job holds. */
+  tenant?: Tenant;
+  private readonly policy: Policy;
+  private readonly card: Gpu;
+  /** Made at the first records, which only a job that is short of memory sends. */
+  private planner?: Planner;
+  private sent = Buffer.alloc(0);
+  private renewedAt = 0;
+
+  constructor(
+    private readonly daemon: Daemon,
+    private readonly socket: Socket,
+    private readonly peer: Peer,
+    hello: Hello,
+  ) {
+    const policy = POLICIES.find((name) => name === (hello.policy || 'full'));
+    const card = daemon.gpus.find(({ uuid }) => uuid === hello.gpu);
+    require(policy, `HUVM_POLICY is not one of ${POLICIES.join(', ')}`);
+    require(card, "the job's GPU is not one of this daemon's");
+    require(hello.donors.length <= MAX_DONORS, `a job can have at most ${MAX_DONORS} donors`);
+    require(hello.weight > 0 &&
+      hello.weight <= 1000 &&
+      FRAME_SIZES.includes(hello.frameBytes), 'its hello makes no sense');
+    const cut = (text: string): string => text.slice(0, MAX_NAME_LENGTH);
+    const donors = hello.donors.map((donor) => ({ ...donor, gpu: cut(donor.gpu) }));
+    this.hello = { ...hello, job: cut(hello.job || String(peer.pid)), command: cut(hello.command), donors };
+    [this.policy, this.card] = [policy, card];
+  }
+
+  async handle(message: HookMessage): Promise<void> {
+    require(message.type !== 'hello', 'a second hello');
+    if (message.type === 'stats') return this.takeStats(message);
+    require(this.tenant, 'no stats came after its hello');
+    if (message.type === 'sync') {
+      await this.planner?.drain();
+      this.send(encodeSynced());
+    } else if (usesPlans(this.policy)) {
+      this.planner ??= new Planner(
+        (answer) => this.send(answer),
+        (reason) => this.daemon.log.error({ job: this.hello.job, reason }, 'planning failed for this job'),
+      );
+      // A copy, because a view would take the whole of the socket's buffer to the other thread.
+      await this.planner.submit({ records: new Uint8Array(message.bytes) });
+    }
+  }
+
+  close(): void {
+    this.planner?.close();
+    if (this.tenant) this.daemon.dismiss(this.tenant);
+  }
+
+  private async takeStats(stats: Stats): Promise<void> {
+    const { daemon, hello } = this;
+    const lengths = [stats.donorBytes.length, stats.donorTraffic.length];
+    require(lengths.every((length) => length === hello.donors.length) &&
+      stats.failedDonors.length <= hello.donors.length, 'its stats do not match its donors');
+    if (this.tenant) {
+      await daemon.update(this.tenant, stats);
+      await this.planner?.submit({ resources: daemon.lender.resourcesOf(this.tenant) });
+    } else {
+      const tenant = (this.tenant = new Tenant(hello, this.policy, this.card, this.peer, stats, performance.now()));
+      if (!usesPlans(this.policy)) this.send(encodeTiming(false));
+      await daemon.admit(tenant, () => this.sendGrants(tenant));
+    }
+  }
+
+  private sendGrants({ hello, limits, leases }: Tenant): void {
+    const { gpus, lender } = this.daemon;
+    const busy = hello.donors.map(({ gpu }) =>
+      gpus.some((donor) => donor.uuid === gpu && donor !== this.card && lender.isBusy(donor)),
+    );
+    // The leases come last, because a starting job waits for them alone.
+    const grants = Buffer.concat([encodeLimits(limits), encodeLeases(leases, LEASE_VALID_MS, busy)]);
+    const due = !grants.equals(this.sent) || performance.now() - this.renewedAt >= LEASE_RENEWAL_MS;
+    // A stopped job reads nothing, and needs only the latest when it goes on.
+    if (!due || this.socket.writableLength > 0) return;
+    this.send(grants);
+    [this.sent, this.renewedAt] = [grants, performance.now()];
+  }
+
+  private send(message: Uint8Array): void {
+    if (this.socket.writableLength > MAX_UNSENT_BYTES) this.socket.destroy(new ProtocolError('it does not read'));
+    else if (this.socket.writable) this.socket.write(message);
+  }
+}

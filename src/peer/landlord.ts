@@ -1,0 +1,84 @@
+// Keeps every tenant's budget and host limit in step with its card, its neighbours and the operator's limits.
+import { sum } from '../sum.js';
+import { divideCard, fairShares, type Claim } from './budgets.js';
+import { membersOf, type Quotas } from './quotas.js';
+import { groupBy, leftOver } from './shares.js';
+import { headroomOf, type Survey } from './spare.js';
+import type { Tenant } from './tenant.js';
+import type { Gpu } from './topology.js';
+
+/** A hook reports what it has taken a moment after NVML shows it, so the room is the most seen in this long. */
+const WINDOW_MS = 1000;
+/** The hook's least for blocks, and a few for small allocations. */
+const FLOOR_FRAMES = 12;
+/** Frames are not filled to the last byte. */
+const NEED_FACTOR = 1 + 1 / 16;
+
+/** What jobs can hold on a card in all. */
+function roomOf(gpu: Gpu, { freeBytes, lentBytes }: Survey, owners: Tenant[]): number {
+  // Whatever hooks say, they hold no more than is taken.
+  const heldBytes = Math.min(
+    gpu.totalBytes - freeBytes - lentBytes,
+    sum(owners, (owner) => owner.heldAtHome()),
+  );
+  const gross = Math.max(0, freeBytes + lentBytes + heldBytes - sum(owners, (owner) => owner.loopbackBytes()));
+  return Math.floor(gross - Math.min(headroomOf(gpu), gross / 2));
+}
+
+function claimOf(tenant: Tenant, now: number): Omit<Claim, 'groups'> {
+  const { hello, stats, limits } = tenant;
+  const roomFor = (bytes: number): number => Math.ceil(NEED_FACTOR * bytes) + 2 * hello.frameBytes;
+  return {
+    floorBytes: FLOOR_FRAMES * hello.frameBytes,
+    needBytes: tenant.activity.isIdle(now) ? 0 : roomFor(stats.peakBytes),
+    liveBytes: roomFor(stats.liveBytes),
+    maxBytes: tenant.isAway() ? 0 : hello.gpuMemoryBytes || Infinity,
+    budgetBytes: limits.budgetBytes,
+  };
+}
+
+export class Landlord {
+  private readonly rooms = new Map<Gpu, { at: number; bytes: number }[]>();
+
+  constructor(private readonly quotas: Quotas) {}
+
+  /** `surveyOf` gives what is known of a GPU now, if anything. */
+  setLimits(tenants: Tenant[], surveyOf: (gpu: Gpu) => Survey | undefined, now: number): void {
+    const cards = groupBy(tenants, ({ card }) => card);
+    for (const gpu of this.rooms.keys()) if (!cards.has(gpu)) this.rooms.delete(gpu);
+    for (const [gpu, owners] of cards) this.setBudgets(gpu, owners, this.room(gpu, surveyOf(gpu), owners, now), now);
+
+    // First come, first served: an allocation cannot wait for a larger share to be granted.
+    const members = membersOf(tenants, this.quotas, 'hostMemory', ({ hello }) =>
+      hello.ownHostLimit ? hello.hostLimitBytes : Infinity,
+    );
+    const used = tenants.map(({ stats }) => Math.max(stats.hostBytes, stats.liveBytes - stats.budgetBytes));
+    leftOver(this.quotas.hostMemory ?? Infinity, members, used).forEach((bytes, at) => {
+      tenants[at].limits.hostLimitBytes = Math.min(bytes, tenants[at].hello.hostLimitBytes);
+    });
+  }
+
+  private room(gpu: Gpu, survey: Survey | undefined, owners: Tenant[], now: number): number {
+    let samples = this.rooms.get(gpu) ?? [];
+    if (survey) {
+      const bytes = roomOf(gpu, survey, owners);
+      samples = [
+        ...samples.filter((sample) => sample.at > now - WINDOW_MS && sample.bytes > bytes),
+        { at: now, bytes },
+      ];
+    }
+    this.rooms.set(gpu, samples);
+    return samples.at(0)?.bytes ?? Math.floor(gpu.totalBytes - headroomOf(gpu));
+  }
+
+  private setBudgets(gpu: Gpu, owners: Tenant[], roomBytes: number, now: number): void {
+    const card = { roomBytes, slackBytes: headroomOf(gpu) / 2, maxBytes: this.quotas.gpuMemory ?? Infinity };
+    const members = membersOf(owners, this.quotas, 'gpuMemory', ({ hello }) => hello.gpuMemoryBytes || Infinity);
+    const claims = owners.map((owner, at) => ({ ...members[at], ...claimOf(owner, now) }));
+    const fair = fairShares(card, claims);
+    divideCard(card, claims).forEach((budgetBytes, at) => {
+      const { limits } = owners[at];
+      Object.assign(limits, { budgetBytes, fairBytes: limits.fairBytes || fair[at] });
+    });
+  }
+}
