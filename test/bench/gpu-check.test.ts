@@ -35,9 +35,8 @@ test('the checks that steer a job see it obey', async () => {
   expect(scenes.flatMap(({ failure }) => failure ?? [])).toEqual([]);
   const verdicts = (pattern: RegExp) => findings.filter(({ what }) => pattern.test(what)).map(({ ok }) => ok);
   expect(verdicts(/bit-identical/)).toEqual([true, true, true, true]);
-  expect(verdicts(/is held|on the card meanwhile/)).toEqual([true, true, true, true, true]);
+  expect(verdicts(/is held|both page|grows again/)).toEqual([true, true, true, true]);
   expect(scenes.find(({ name }) => name === 'revoke').figures.returns).toBeGreaterThan(0);
-  console.log(findings);
 });
 
 test("Python's hex floats are read exactly", () => {

@@ -60,7 +60,8 @@ test("a stopped borrower does not hold up the donor's job", async () => {
   const borrower = await job(0, 200, SMALL);
   await eventually(async () => expect((await borrower.on(1)).heldBytes).toBeGreaterThan(128 * MiB));
   borrower.child.kill('SIGSTOP');
-  const owner = await job(1, 200);
+  // Nor is it refused memory for the borrower's sake, although its host limit would not hold the difference.
+  const owner = await job(1, 200, ['--host-memory=16m']);
   expect(await owner.end()).toBe(0);
   borrower.child.kill('SIGCONT');
   expect(await borrower.end()).toBe(0);

@@ -26,16 +26,22 @@ std::size_t Limits::hostBytesFor(std::size_t frames, std::size_t moreBytes) cons
   return overflow > 0 ? overflow + 2 * card_.frameBytes + onCard / 32 : 0;
 }
 
+/// A daemon's budget leaves out what foreign processes hold. So if the card is full all the same, a borrower or a
+/// neighbour is about to let go, and nothing is pinned or refused for that.
+std::size_t Limits::framesToCountOn() const {
+  return hasDaemon_ ? card_.budgetBytes / card_.frameBytes : pager_.frames.limit();
+}
+
 void Limits::admit(std::size_t bytes, std::size_t roomBytes) {
-  const std::size_t needed = hostBytesFor(pager_.frames.limit(), roomBytes);
+  const std::size_t needed = hostBytesFor(framesToCountOn(), roomBytes);
   if (needed > card_.hostLimitBytes) {
     say("cannot grant %s: the card is at its budget of %s, and the host tier at its limit of %s (%s)",
-        formatSize(bytes).c_str(), formatSize(pager_.frames.limit() * card_.frameBytes).c_str(),
+        formatSize(bytes).c_str(), formatSize(framesToCountOn() * card_.frameBytes).c_str(),
         formatSize(card_.hostLimitBytes).c_str(),
         card_.hostLimitBytes < ownHostLimit_ ? "the daemon sets it" : "raise --host-memory");
     throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
-  if (needed > 0 && !config().inPlace && !tiers_.pinAhead(needed)) {
+  if (needed > 0 && !config().inPlace && !tiers_.pin(needed)) {
     say("cannot grant %s: the machine, or the job's cgroup, has no host memory left", formatSize(bytes).c_str());
     throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
@@ -49,7 +55,13 @@ void Limits::want(std::size_t budgetBytes, std::size_t fairBytes, std::size_t ho
   // The job's own guess at its budget counts only until it has been told.
   greatestBudget_ =
       std::max({std::exchange(told_, true) ? greatestBudget_ : 0, wantedBudget_, std::min(fairBytes, most)});
+  hasDaemon_ = true;
   approach();
+}
+
+void Limits::lift() {
+  want(greatestBudget_, 0, ownHostLimit_);
+  hasDaemon_ = false;
 }
 
 void Limits::approach() {
@@ -83,7 +95,7 @@ void Limits::lowerBudget() {
   for (std::size_t budget = next; budget < card_.budgetBytes; budget += card_.frameBytes) {
     const std::size_t needed = hostBytesFor(budget / card_.frameBytes);
     if (needed > card_.hostLimitBytes) continue;
-    if (needed == 0 || config().inPlace || tiers_.pinAhead(needed)) card_.budgetBytes = budget;
+    if (needed == 0 || config().inPlace || tiers_.pin(needed)) card_.budgetBytes = budget;
     return;
   }
 }

@@ -28,7 +28,7 @@ class Limits {
   /// `Limits` of src/protocol/messages.ts. The job's own settings are never exceeded.
   void want(std::size_t budgetBytes, std::size_t fairBytes, std::size_t hostLimitBytes);
   /// For a job that has lost its daemon.
-  void lift() { want(greatestBudget_, 0, ownHostLimit_); }
+  void lift();
   /// Takes a step towards that, and gives back memory that is over the limits. True if there is more to do.
   bool advance();
 
@@ -39,6 +39,7 @@ class Limits {
   [[nodiscard]] std::size_t hostBytesFor(std::size_t frames, std::size_t moreBytes = 0) const;
 
  private:
+  [[nodiscard]] std::size_t framesToCountOn() const;
   void approach();
   void lowerBudget();
   bool retireFrames();
@@ -57,6 +58,7 @@ class Limits {
   std::uint64_t hostTraffic_ = 0;
   std::uint64_t quietSince_ = 0;
   bool told_ = false;
+  bool hasDaemon_ = false;
 };
 
 }  // namespace huvm

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/lock.h"
+#include "base/short_list.h"
 #include "cuda/abi.h"
 
 namespace huvm {
@@ -38,7 +39,7 @@ class Fences {
   void await(Lock& lock) const;
 
  private:
-  std::vector<Fence> fences_;
+  ShortList<Fence, 2> fences_;
 };
 
 /// One of the job's streams, or one of the hook's lanes. Fences point to it, so it is never deleted, only reopened.

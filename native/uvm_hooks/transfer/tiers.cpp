@@ -152,13 +152,6 @@ void Tiers::copy(Stream& lane, End from, End to, Cargo& cargo, const Fences& for
   if (far >= kFirstDonor) donorAt(far).traffic.add(from.place, to.place, bytes);
 }
 
-bool Tiers::pinAhead(std::size_t overflowBytes) {
-  for (const Donor& donor : donors_) {
-    if (!config().writeThrough) overflowBytes = excess(overflowBytes, donor.leaseBytes());
-  }
-  return pin(overflowBytes);
-}
-
 bool Tiers::pin(std::size_t bytes) {
   const std::size_t wanted = std::min(bytes, hostLimit() / kPageBytes * kPageBytes);
   if (wanted <= host_.bytes()) return true;

@@ -54,9 +54,8 @@ class Tiers {
   void unstage(Cargo& cargo);
   void drop(Cargo& cargo);
 
-  /// Pinning is slow, so it happens when the memory is asked for. False if the host cannot give what leases do not
-  /// cover.
-  bool pinAhead(std::size_t overflowBytes);
+  /// Pinning is slow, so it happens when memory is asked for, even if leases would cover that: a donor that wants its
+  /// memory back must not wait for it. False if the host cannot give so much in all.
   bool pin(std::size_t bytes);
   /// Gives an empty chunk of the host's back, if more than `neededBytes` would be left.
   void unpin(std::size_t neededBytes);

@@ -1,0 +1,31 @@
+// A donor's own job, which suddenly wants all of its card. It prints the milliseconds until it has used all of it.
+import { loadDriver, startStopwatch, useDevice } from '../../src/cuda/driver.js';
+import { Nvml } from '../../src/peer/nvml.js';
+import { GiB } from '../../src/sizes.js';
+import { type Allocation, ReplayKernels } from '../replayer/kernel.js';
+
+const driver = loadDriver();
+useDevice(driver, 0);
+const nvml = new Nvml();
+const kernels = new ReplayKernels(driver, new Set(['use']));
+const total = new BigUint64Array(1);
+driver.cuMemGetInfo_v2(total);
+const isShared = (): boolean => (nvml.usage(Number(process.argv[2]))?.processes.size ?? 0) > 1;
+const wasShared = isShared();
+
+/** On the emulated clock the hook talks to the daemon once in 1024 calls, and this makes that 4 ms. */
+function pass(): void {
+  for (let launch = 0; launch < 1024; launch++) kernels.launch('use', 0, 0, []);
+  driver.cuCtxSynchronize();
+}
+
+const lap = startStopwatch(driver);
+const blocks: Allocation[] = [];
+while (blocks.length < Math.floor(Number(total[0]) / GiB)) {
+  blocks.push({ address: driver.cuMemAlloc_v2(GiB), bytes: GiB, stamp: 0 });
+  if (blocks.length % 4 === 0) pass();
+}
+do pass();
+while (isShared());
+for (const block of blocks) kernels.launch('use', 0, 0, [block]);
+console.log(JSON.stringify({ ms: lap(), wasShared }));
