@@ -5,7 +5,7 @@
 namespace huvm {
 namespace {
 
-constexpr std::uint64_t kOdds = 16;
+constexpr std::uint64_t kOdds = 64;
 constexpr std::size_t kMaxSpans = 4096;
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace huvm {
 
 /// Estimates how long the job's streams wait for paging. Timing every call would cost a few percent, so it times a
-/// random one in sixteen, with an event before the pager's work and one after it.
+/// random one in 64, with an event before the pager's work and one after it.
 class StallMeter {
  public:
   /// Null unless this call is sampled. The stream must be of the context that the meter is for.
