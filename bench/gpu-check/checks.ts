@@ -85,7 +85,7 @@ async function crowded(lab: Lab): Promise<Finding[]> {
 
 async function prediction(lab: Lab, job: string, policy: 'demand' | 'full'): Promise<Finding[]> {
   await lab.trace(job);
-  const workload = traceWorkload(lab.traceFile(job), { warmup: policy === 'demand' ? 1 : 3, repeats: 1 });
+  const workload = traceWorkload(lab.traceFile(job), { warmup: policy === 'demand' ? 1 : 5, repeats: 1 });
   const hook = { gpuMemory: budgetFor(workload, 1.5), policy };
   const replay = (site: Site) => {
     const signal = AbortSignal.any([lab.options.signal, AbortSignal.timeout(1000 * lab.options.timeout)]);
