@@ -7,7 +7,7 @@ import { packageRoot } from '../paths.js';
 import type { DaemonOptions } from './daemon.js';
 import type { DoctorOptions } from './doctor.js';
 import { CannotRun } from './exec.js';
-import { gpuIds, gpuSize, list, size, weight } from './options.js';
+import { blockSize, gpuIds, gpuSize, list, size, weight } from './options.js';
 import type { RunOptions } from './run.js';
 import { say } from './say.js';
 
@@ -42,7 +42,14 @@ program
   .option('--weight <number>', "its share of a contended card, against other jobs' weights (default: 1)", weight)
   .option('--write-through', 'keep a copy on the host of all that is on donors, to survive the loss of one')
   .option('--donor-gpus <ids>', 'GPUs that may lend although the job cannot see them', gpuIds)
-  .addOption(new Option('--mode <mode>', 'move blocks, or use them where they are').choices(['paged', 'in-place']))
+  .addOption(
+    new Option('--mode <mode>', 'move blocks, look for hidden pointers, or move nothing').choices([
+      'paged',
+      'check',
+      'in-place',
+    ]),
+  )
+  .option('--block-threshold <size>', 'page allocations from this size up, at most 2m (default: 2m)', blockSize)
   .addOption(
     new Option('--allocator <choice>', 'ask the framework for stream-ordered allocation, or keep its allocator')
       .choices(['auto', 'keep'])

@@ -31,3 +31,8 @@ export function weight(text: string): number {
   if (Number(text) >= 0.001 && Number(text) <= 1000) return Number(text);
   throw new InvalidArgumentError('It must be a number from 0.001 to 1000.');
 }
+
+export function blockSize(text: string): number {
+  if (size(text) <= MIN_BLOCK_BYTES) return size(text);
+  throw new InvalidArgumentError(`It must be at most ${formatSize(MIN_BLOCK_BYTES)}.`);
+}

@@ -30,6 +30,8 @@ export class HookConnection {
   private readonly card: Gpu;
   /** Made at the first records, which only a job that is short of memory sends. */
   private planner?: Planner;
+  /** Whether records have come since the planner was last asked for advice. */
+  private hasNews = false;
   private sent = Buffer.alloc(0);
   private renewedAt = 0;
 
@@ -65,6 +67,7 @@ export class HookConnection {
         (answer) => this.send(answer),
         (reason) => this.daemon.log.error({ job: this.hello.job, reason }, 'planning failed for this job'),
       );
+      this.hasNews = true;
       // A copy, because a view would take the whole of the socket's buffer to the other thread.
       await this.planner.submit({ records: new Uint8Array(message.bytes) });
     }
@@ -82,7 +85,8 @@ export class HookConnection {
       stats.failedDonors.length <= hello.donors.length, 'its stats do not match its donors');
     if (this.tenant) {
       await daemon.update(this.tenant, stats);
-      await this.planner?.submit({ resources: daemon.lender.resourcesOf(this.tenant) });
+      if (this.hasNews) await this.planner?.submit({ resources: daemon.lender.resourcesOf(this.tenant) });
+      this.hasNews = false;
     } else {
       const tenant = (this.tenant = new Tenant(hello, this.policy, this.card, this.peer, stats, performance.now()));
       if (!usesPlans(this.policy)) this.send(encodeTiming(false));

@@ -15,12 +15,15 @@ export interface Outcome {
 }
 
 const MAX_THREADS = Math.min(4, availableParallelism());
+/** A thread that has had no job for this long gives its memory back. */
+const IDLE_MS = 10_000;
 const MAX_QUEUED_TASKS = 1024;
 const MAX_QUEUED_BYTES = 16 * MiB;
 
 interface Thread {
   worker: Worker;
   planners: Map<number, Planner>;
+  retirement?: NodeJS.Timeout;
 }
 
 const threads = new Set<Thread>();
@@ -53,6 +56,7 @@ export class Planner {
     private readonly onFailure: (reason: string) => void,
   ) {
     this.thread.planners.set(this.id, this);
+    clearTimeout(this.thread.retirement);
   }
 
   /** Returns when there is room for the next task. */
@@ -82,7 +86,14 @@ export class Planner {
 
   close(): void {
     [this.queue, this.queuedBytes] = [[], 0];
-    if (this.thread.planners.delete(this.id)) this.thread.worker.postMessage({ id: this.id, task: { close: true } });
+    const { id, thread } = this;
+    if (!thread.planners.delete(id)) return;
+    thread.worker.postMessage({ id, task: { close: true } });
+    if (thread.planners.size > 0) return;
+    thread.retirement = setTimeout(() => {
+      threads.delete(thread);
+      void thread.worker.terminate();
+    }, IDLE_MS);
   }
 
   private async until(done: () => boolean): Promise<void> {

@@ -27,7 +27,9 @@ export class Lender {
   /** An operator's way to have every lease back for a while. */
   paused = false;
   private surveys: (Survey | undefined)[] = [];
-  private paging = new Set<Gpu>();
+  /** Of the tenants that page. */
+  private routes = new Map<Tenant, Route>();
+  private busy = new Set<Gpu>();
   private now = 0;
 
   constructor(
@@ -65,7 +67,7 @@ export class Lender {
 
   /** Whether a job of the GPU's own pages. */
   isBusy(gpu: Gpu): boolean {
-    return this.paging.has(gpu);
+    return this.busy.has(gpu);
   }
 
   /** Takes in what NVML says of some GPUs. `usages` has the latest for each of the machine's. */
@@ -82,7 +84,6 @@ export class Lender {
   rebalance(now: number): void {
     const tenants = [...this.tenants];
     this.now = now;
-    this.paging = new Set(tenants.filter((tenant) => tenant.overflowBytes(now) > 0).map(({ card }) => card));
     const needs = tenants.map((tenant) => NEED_FACTOR * tenant.overflowBytes(now));
     const caps = this.capsOf(tenants, needs);
     const offers = this.gpus.map((gpu) => this.offerOf(gpu));
@@ -98,17 +99,17 @@ export class Lender {
       for (const gpu of this.gpus) if (shares[gpu.index] > 0) leases[tenant.placeOf(gpu)] = shares[gpu.index];
       tenant.leases = trim(leases, tenant.stats.donorBytes, caps[at]);
     });
+    const paging = tenants.filter((_, at) => needs[at] > 0);
+    this.routes = new Map(paging.map((tenant) => [tenant, this.routeOf(tenant)]));
+    this.busy = new Set(paging.map(({ card }) => card));
   }
 
   /** What a tenant has to plan with. */
   resourcesOf(tenant: Tenant): Resources {
     const { card, hello, leases, stats } = tenant;
-    const others = [...this.tenants].filter((other) => other !== tenant && other.overflowBytes(this.now) > 0);
-    const route = this.routeOf(tenant);
-    const { hostRate, donorRates } = laneRates(
-      route,
-      others.map((other) => this.routeOf(other)),
-    );
+    const route = this.routes.get(tenant) ?? this.routeOf(tenant);
+    const others = [...this.routes.values()].filter((other) => other !== route);
+    const { hostRate, donorRates } = laneRates(route, others);
     // Loopback donors have no link of their own, so their lanes are shares of the card's.
     const isLoopbackLane = hello.donors.map(
       ({ loopbackBytes }, place) => usesLanes(tenant.policy) && loopbackBytes > 0 && leases[place] > 0,

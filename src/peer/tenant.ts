@@ -7,7 +7,7 @@ import type { Gpu } from './topology.js';
 /** A job keeps its claims on donors for this long after it last grew or moved data, so that a pause shifts no lease. */
 const BUSY_MS = 10_000;
 
-const movedBytes = ({ bytes }: Stats): number => sum(Object.values(bytes), Number);
+const movedBytes = ({ bytes }: Stats): number => bytes.toPeer + bytes.fromPeer + bytes.toHost + bytes.fromHost;
 
 /** One hook's context on one card, as the daemon knows it. Times are in milliseconds. */
 export class Tenant {
@@ -16,6 +16,7 @@ export class Tenant {
   readonly limits: Limits;
   readonly activity: Activity;
   private busyAt: number;
+  private readonly places: (number | undefined)[] = [];
 
   constructor(
     readonly hello: Hello,
@@ -75,14 +76,16 @@ export class Tenant {
 
   /** The place of a real donor in its `hello`, or -1. */
   placeOf(donor: Gpu): number {
-    return this.hello.donors.findIndex(({ gpu, loopbackBytes }) => gpu === donor.uuid && loopbackBytes === 0);
+    return (this.places[donor.index] ??= this.hello.donors.findIndex(
+      ({ gpu, loopbackBytes }) => gpu === donor.uuid && loopbackBytes === 0,
+    ));
   }
 
   leaseOn(donor: Gpu): number {
-    return this.leases[this.placeOf(donor)] ?? 0;
+    return this.placeOf(donor) < 0 ? 0 : this.leases[this.placeOf(donor)];
   }
 
   heldOn(donor: Gpu): number {
-    return this.stats.donorBytes[this.placeOf(donor)] ?? 0;
+    return this.placeOf(donor) < 0 ? 0 : this.stats.donorBytes[this.placeOf(donor)];
   }
 }

@@ -112,8 +112,8 @@ export function mapped(bytes, location, devices = [0]) {
 }
 
 /** The replay kernel, in the current context. An entry is [address, bytes, expect, write]. */
-export function replayKernel() {
-  const handle = get.ModuleGetFunction(get.ModuleLoadData('ptx'), 'huvm_replay_7');
+export function replayKernel(name = 'huvm_replay_7') {
+  const handle = get.ModuleGetFunction(get.ModuleLoadData('ptx'), name);
   const errors = get.MemHostAlloc(8, 0);
   // Two words of `extra` point into this, which the closure keeps alive: the arguments, and then their size.
   const buffer = words(...Array(3 + 160 * 3).fill(0), 3864);

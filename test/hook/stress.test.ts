@@ -77,6 +77,10 @@ test("the check finds wrong bytes when the hook's waits do nothing", async () =>
   expect((await stress(settings)).wrong).toBeGreaterThan(0);
 });
 
+test('in the strict mode, which finds nothing hidden', async () => {
+  expectIntact(await stress({ rounds: 10, env: { HUVM_MODE: 'check' } }));
+});
+
 test('in place, where nothing moves', async () => {
   const daemon = await standIn([64 * MiB, 64 * MiB]);
   expectIntact(await stress({ env: { ...daemon.env, HUVM_MODE: 'in-place' } }));

@@ -28,7 +28,7 @@ Code& codeOf(void* handle, Kind kind) {
 void* add(Code code) { return driver().code.add(std::make_shared<Code>(std::move(code))); }
 
 void* lookUp(Code& parent, const std::string& name, Context* context) {
-  if (!name.starts_with(kReplayKernel)) {
+  if (name.find(kReplayKernel) == std::string::npos) {
     say("cannot run the kernel %s: only memory calls, copies and %s are emulated", name.c_str(), kReplayKernel);
     throw Refusal{CUDA_ERROR_NOT_FOUND, "no such kernel"};
   }
@@ -89,7 +89,7 @@ void launch(const CUlaunchConfig& config, void* function, void** parameters, voi
       std::memcpy(reinterpret_cast<char*>(&arguments) + offset, &given(static_cast<const char*>(*parameters++)), bytes);
     }
   }
-  Work work = replayWork(arguments, context);
+  Work work = replayWork(code.name, arguments, context);
   work.priority = stream->priority;
   state.submit(*stream, std::move(work), state.machine.costs.launch);
 }

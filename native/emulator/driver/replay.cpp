@@ -24,6 +24,12 @@ void touchWords(const Context& context, CUdeviceptr address, std::size_t bytes, 
   touch({context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, false}, address, bytes, visit);
 }
 
+template <typename Change>
+void updateWord(const Context& context, CUdeviceptr address, Change change) {
+  touchWords(context, address, kStamp,
+             [&](Memory& memory, std::size_t offset, std::size_t) { update(memory.storage, offset, change); });
+}
+
 /// Returns the number of mismatches.
 std::uint64_t restamp(const ReplayEntry& entry, const Context& context) {
   if (entry.bytes == 0) return 0;
@@ -57,8 +63,11 @@ std::uint64_t restamp(const ReplayEntry& entry, const Context& context) {
 
 }  // namespace
 
-Work replayWork(const ReplayArguments& arguments, const Context& context) {
+Work replayWork(const std::string& name, const ReplayArguments& arguments, const Context& context) {
   require(arguments.count <= arguments.entries.size(), "the kernel takes at most 160 entries");
+  const bool indirect = name.find("indirect") != std::string::npos;
+  const bool publishes = name.find("publish") != std::string::npos;
+  require(!publishes || arguments.count == 2, "the kernel takes two entries");
   std::vector entries(arguments.entries.begin(), arguments.entries.begin() + arguments.count);
   Driver& state = driver();
   const int gpu = context.gpu;
@@ -74,13 +83,15 @@ Work replayWork(const ReplayArguments& arguments, const Context& context) {
       work.addFlow(state.links.route(place, gpu, gpu), static_cast<double>(bytes) * kKernelLinkOverhead);
     });
   }
-  work.effect = [&context, errors = arguments.errors, entries = std::move(entries)] {
+  work.effect = [&context, errors = arguments.errors, entries = std::move(entries), indirect, publishes] {
+    if (publishes)
+      return updateWord(context, entries[0].address, [&](std::uint64_t& word) { word = entries[1].address; });
     std::uint64_t mismatches = 0;
-    for (const ReplayEntry& entry : entries) mismatches += restamp(entry, context);
-    if (mismatches == 0) return;
-    touchWords(context, errors, kStamp, [&](Memory& memory, std::size_t offset, std::size_t) {
-      update(memory.storage, offset, [&](std::uint64_t& count) { count += mismatches; });
-    });
+    for (ReplayEntry entry : entries) {
+      if (indirect) updateWord(context, entry.address, [&](const std::uint64_t& word) { entry.address = word; });
+      mismatches += restamp(entry, context);
+    }
+    if (mismatches > 0) updateWord(context, errors, [&](std::uint64_t& count) { count += mismatches; });
   };
   return work;
 }

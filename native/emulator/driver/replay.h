@@ -5,7 +5,7 @@
 
 namespace huvm::emulator {
 
-/// Every name that starts with this is the replay kernel, so that a replay can tell its kernels apart.
+/// Every name that has this in it is the replay kernel, so that a replay can tell its kernels apart.
 constexpr const char* kReplayKernel = "huvm_replay";
 
 /// The stamp of page `p` of an entry must be `expect << 32 | p`, unless `expect` is 0, and is set to `write << 32 | p`.
@@ -24,6 +24,8 @@ struct ReplayArguments {
   std::array<ReplayEntry, 160> entries;
 };
 
-Work replayWork(const ReplayArguments& arguments, const Context& context);
+/// Two variants use pointers in memory. With "indirect" in its name, an entry's address is where the true one is kept.
+/// With "publish", it only stores the second entry's address at the first one's.
+Work replayWork(const std::string& name, const ReplayArguments& arguments, const Context& context);
 
 }  // namespace huvm::emulator

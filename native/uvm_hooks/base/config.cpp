@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "base/log.h"
+#include "base/sizes.h"
 
 namespace huvm {
 namespace {
@@ -68,6 +69,8 @@ Config read() {
   result.gpuMemory = size("HUVM_GPU_MEMORY");
   result.hostMemory = size("HUVM_HOST_MEMORY");
   result.reportMemory = size("HUVM_REPORT_MEMORY");
+  result.blockThreshold = size("HUVM_BLOCK_THRESHOLD").value_or(kPageBytes);
+  if (result.blockThreshold > kPageBytes) refuse("HUVM_BLOCK_THRESHOLD", "2 MiB or less");
   for (const std::string& text : splitAtCommas(variable("HUVM_LOOPBACK_PEER"))) {
     result.loopbackPeers.push_back(parseSize("HUVM_LOOPBACK_PEER", text));
   }
@@ -82,7 +85,8 @@ Config read() {
   result.lockstep = flag("HUVM_LOCKSTEP");
   result.quiet = flag("HUVM_QUIET");
   const std::string mode = variable("HUVM_MODE", "paged");
-  if (mode != "paged" && mode != "in-place") refuse("HUVM_MODE", "paged or in-place");
+  if (mode != "paged" && mode != "check" && mode != "in-place") refuse("HUVM_MODE", "paged, check or in-place");
+  result.check = mode == "check";
   result.inPlace = mode == "in-place";
   return result;
 }

@@ -12,6 +12,7 @@ struct Config {
   std::optional<std::size_t> gpuMemory;
   std::optional<std::size_t> hostMemory;
   std::optional<std::size_t> reportMemory;
+  std::size_t blockThreshold = 0;
   std::vector<std::size_t> loopbackPeers;
   std::vector<std::string> donorGpus;
   std::string socket;
@@ -21,6 +22,7 @@ struct Config {
   std::string recorder;
   bool recorderTimed = false;
   bool inPlace = false;
+  bool check = false;
   bool writeThrough = false;
   bool lockstep = false;
   bool quiet = false;

@@ -36,6 +36,7 @@ namespace huvm {
   CALL(memSetAccess, cuMemSetAccess, (CUdeviceptr, std::size_t, const CUmemAccessDesc*, std::size_t)) \
   CALL(memUnmap, cuMemUnmap, (CUdeviceptr, std::size_t)) \
   CALL(memcpyAsync, cuMemcpyAsync, (CUdeviceptr, CUdeviceptr, std::size_t, CUstream)) \
+  CALL(pointerGetAttribute, cuPointerGetAttribute, (void*, int, CUdeviceptr)) \
   CALL(primaryCtxGetState, cuDevicePrimaryCtxGetState, (CUdevice, unsigned*, int*)) \
   CALL(primaryCtxRelease, cuDevicePrimaryCtxRelease_v2, (CUdevice)) \
   CALL(primaryCtxRetain, cuDevicePrimaryCtxRetain, (CUcontext*, CUdevice)) \

@@ -8,7 +8,7 @@ constexpr std::size_t kKiB = 1024;
 constexpr std::size_t kMiB = 1024 * kKiB;
 constexpr std::size_t kGiB = 1024 * kMiB;
 
-/// The driver's unit of physical memory, and the least size of a block.
+/// The driver's unit of physical memory, and by default the least size of a block.
 constexpr std::size_t kPageBytes = 2 * kMiB;
 /// Blocks start at, and are rounded up to, multiples of this. src/pager/pieces.ts has the same figure.
 constexpr std::size_t kGrainBytes = 256 * kKiB;

@@ -1,7 +1,10 @@
 #include "intercept/allocations.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <map>
 
 #include "base/config.h"
@@ -12,22 +15,12 @@
 namespace huvm {
 namespace {
 
-bool isOurs(CUdeviceptr address) {
-  const Extent space = addressSpace();
-  return Process::get().active && address - space.address < space.bytes;
-}
-
-struct Found {
-  Arena* arena = nullptr;
-  const Arena::Allocation* allocation = nullptr;
-};
-
-/// Needs the paging mutex.
-Found find(CUdeviceptr address) {
-  for (const auto& link : Process::get().links()) {
-    if (const Arena::Allocation* allocation = link->arena.find(address)) return {&link->arena, allocation};
-  }
-  return {};
+/// NCCL shares its own memory with other processes and with network cards, so that must never move. It brings its own
+/// copy of the CUDA runtime, and so calls the driver itself.
+bool isNccl(const void* caller) {
+  Dl_info found{};
+  return dladdr(caller, &found) != 0 && found.dli_fname != nullptr &&
+         std::strstr(found.dli_fname, "libnccl") != nullptr;
 }
 
 /// The pools that the job created for a device's own use. Guarded by the paging mutex.
@@ -69,6 +62,10 @@ CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream s
   return CUDA_SUCCESS;
 }
 
+CUresult allocateFor(const void* caller, Call call, CUdeviceptr* address, std::size_t bytes) {
+  return isNccl(caller) ? call() : allocate(call, address, bytes, nullptr);
+}
+
 CUresult allocatePitch(Call call, CUdeviceptr* address, std::size_t* pitch, std::size_t width, std::size_t height,
                        unsigned elementBytes) {
   constexpr std::size_t kPitchAlignment = 512;
@@ -85,22 +82,32 @@ CUresult allocateManaged(Call call) {
   return call();
 }
 
+CUresult createMemory(const void* caller, Call call, const CUmemAllocationProp* properties) {
+  static std::atomic<bool> warned = false;
+  const bool onCard = properties != nullptr && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  if (onCard && !warned && !isNccl(caller) && !warned.exchange(true)) {
+    say("memory that the job maps itself, as with expandable_segments, is not paged, and is outside the budget");
+  }
+  return call();
+}
+
 CUresult release(Call call, CUdeviceptr address, CUstream stream) {
   if (!isOurs(address)) return call();
   Process& process = Process::get();
   if (process.exiting) return CUDA_SUCCESS;
   if (stream != nullptr && process.isCapturing(stream)) return CUDA_ERROR_INVALID_VALUE;
   Lock lock(pagingMutex());
-  Found found = find(address);
+  Process::Found found = process.find(address);
   if (found.arena != nullptr && stream == nullptr) {
     // Like the driver's own cuMemFree, this waits for whatever may still use the memory.
     const InContext scope(found.arena->card.context);
     lock.unlock();
     check(driver().ctxSynchronize());
     lock.lock();
-    found = find(address);
+    found = process.find(address);
   }
   if (found.arena == nullptr || found.allocation->extent.address != address) return CUDA_ERROR_INVALID_VALUE;
+  process.tables.write(found.allocation->extent, {});
   found.arena->free(*found.allocation, stream != nullptr ? &process.stream(stream) : nullptr);
   return CUDA_SUCCESS;
 }
@@ -151,7 +158,7 @@ CUresult getMemoryInfo(Call call, std::size_t* free, std::size_t* total) {
 CUresult getAddressRange(Call call, CUdeviceptr* base, std::size_t* bytes, CUdeviceptr address) {
   if (!isOurs(address)) return call();
   const Lock lock(pagingMutex());
-  const Arena::Allocation* allocation = find(address).allocation;
+  const Arena::Allocation* allocation = Process::get().find(address).allocation;
   if (allocation == nullptr) return CUDA_ERROR_NOT_FOUND;
   if (base != nullptr) *base = allocation->extent.address;
   if (bytes != nullptr) *bytes = allocation->extent.bytes;
@@ -164,7 +171,7 @@ CUresult getPointerAttributes(const std::function<CUresult(CUdeviceptr)>& ask, u
   if (!isOurs(address)) return ask(address);
   Lock lock(pagingMutex());
   const Gate::Pass pass(lock);
-  const auto [arena, allocation] = find(address);
+  const auto [arena, allocation] = Process::get().find(address);
   // The address space's last page is never mapped, and so gets the driver's answer for a pointer that is not valid.
   if (arena == nullptr) return ask(addressSpace().address + addressSpace().bytes - 1);
   const CUdeviceptr frame = arena->pager.frames.anyAddress();

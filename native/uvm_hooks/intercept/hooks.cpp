@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "intercept/allocations.h"
+#include "intercept/copies.h"
 #include "intercept/devices.h"
 #include "intercept/table.h"
 
@@ -64,6 +65,7 @@ CUresult endPrimaryContext(Call call, CUdevice device, bool resets) {
     const auto bound = [&] { return real arguments; };                                   \
     if (Process::get().forked) return bound();                                           \
     [[maybe_unused]] const Call call(bound);                                             \
+    [[maybe_unused]] const void* const caller = __builtin_return_address(0);             \
     return guarded([&] { return __VA_ARGS__; });                                         \
   }
 #define ONE(symbol, ...) DEFINE(symbol, false, __VA_ARGS__)

@@ -43,6 +43,7 @@ Kernel ask(Handle handle, CUresult (*getName)(const char**, Handle),
   const char* name = nullptr;
   const bool named = getName(&name, handle) == CUDA_SUCCESS && name != nullptr;
   if (named) kernel.name = name;
+  kernel.isCollective = kernel.name.find("nccl") != std::string::npos;
   kernel.readable = named || !kernel.parameterBytes.empty();
   return kernel;
 }
@@ -67,7 +68,7 @@ const Kernel& describeKernel(CUfunction handle) {
   return kernel;
 }
 
-const Kernel& describeCall(const char* name) { return intern({0, name, true, {}}); }
+const Kernel& describeCall(const char* name) { return intern({0, name, true, {}, false}); }
 
 void forgetKernelHandles() {
   const std::lock_guard lock(table().mutex);

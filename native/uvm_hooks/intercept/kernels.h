@@ -16,6 +16,10 @@ struct Kernel {
   /// False if the driver would not describe its parameters.
   bool readable;
   std::vector<std::size_t> parameterBytes;
+  /// False for a copy or the like, which reaches only what it is given.
+  bool followsPointers = true;
+  /// NCCL puts its work in the arguments when that fits, and else in a queue in host memory.
+  bool isCollective = false;
 };
 
 /// The first call for a handle asks the driver, which may load a module. So no other lock may be held.

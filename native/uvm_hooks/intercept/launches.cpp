@@ -5,7 +5,9 @@
 #include <cstring>
 #include <utility>
 
+#include "base/config.h"
 #include "base/gate.h"
+#include "base/log.h"
 
 namespace huvm {
 
@@ -35,6 +37,7 @@ Launch launchOf(const Kernel& kernel) {
   Launch launch;
   launch.kernel = kernel.id;
   launch.name = &kernel.name;
+  launch.followsPointers = kernel.followsPointers;
   launch.addresses.reserve(16);
   return launch;
 }
@@ -56,6 +59,7 @@ Launch readArguments(CUfunction function, void** parameters, void** extra) {
     if (key == CU_LAUNCH_PARAM_BUFFER_SIZE) bytes = static_cast<const std::size_t*>(extra[1]);
   }
   if (bytes != nullptr) scan(buffer, *bytes, launch);
+  launch.namesAll = launch.namesAll || (kernel.isCollective && launch.addresses.empty());
   return launch;
 }
 
@@ -67,6 +71,15 @@ bool passesThrough(CUstream stream) {
   return !process.active || process.isCapturing(stream);
 }
 
+/// For `--mode check`, where only what the launch names is mapped until it is done.
+CUresult runStrictly(const Launch& launch, Lock& lock) {
+  Fences done;
+  done.add(launch.stream->tail());
+  const CUresult result = guarded([&] { return done.await(lock), CUDA_SUCCESS; });
+  if (result != CUDA_ERROR_ILLEGAL_ADDRESS) return result;
+  stopJob(*launch.name + " used memory that huvm did not see it name (if the job is right, it needs --mode in-place)");
+}
+
 /// `call` is told whether the launch must not overlap the one before it.
 template <typename Enqueue>
 CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
@@ -75,6 +88,7 @@ CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
   Lock lock(pagingMutex());
   const Gate::Pass pass(lock);
   launch.stream = &process.stream(stream);
+  if (launch.followsPointers) process.tables.follow(launch);
   // `begin` may release the lock, and other contexts may come and go meanwhile.
   for (const auto& link : process.links()) tickets.emplace_back(link, Arena::Ticket{});
   CUresult result = guarded([&] {
@@ -93,6 +107,7 @@ CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
     if (result == CUDA_SUCCESS) result = outcome;
   };
   keepFirstError([&] { launch.stream->lastLaunch = launch.stream->advance().serial; });
+  if (config().check && result == CUDA_SUCCESS) result = runStrictly(launch, lock);
   for (auto& entry : tickets) keepFirstError([&] { entry.first->arena.finish(launch, entry.second); });
   std::erase_if(tickets, [](const auto& entry) { return !entry.first->needsExchange(); });
   lock.unlock();

@@ -34,6 +34,11 @@ CUcontext contextOf(CUstream handle) {
   return context;
 }
 
+bool isOurs(CUdeviceptr address) {
+  const Extent space = addressSpace();
+  return Process::get().active && address - space.address < space.bytes;
+}
+
 Process& Process::get() {
   static Process& process = *new Process;
   return process;
@@ -108,6 +113,13 @@ CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext co
   lock.lock();
   link.reset();
   return result;
+}
+
+Process::Found Process::find(CUdeviceptr address) const {
+  for (const auto& link : links_) {
+    if (const Arena::Allocation* allocation = link->arena.find(address)) return {&link->arena, allocation};
+  }
+  return {};
 }
 
 Stream& Process::stream(CUstream handle) {

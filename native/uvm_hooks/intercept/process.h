@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/driver.h"
+#include "intercept/tables.h"
 #include "link/link.h"
 
 namespace huvm {
@@ -28,8 +29,14 @@ class Process {
 
   // These need the paging mutex.
   [[nodiscard]] const std::vector<std::shared_ptr<Link>>& links() const { return links_; }
+  struct Found {
+    Arena* arena = nullptr;
+    const Arena::Allocation* allocation = nullptr;
+  };
+  [[nodiscard]] Found find(CUdeviceptr address) const;
   Stream& stream(CUstream handle);
   void closeStream(CUstream handle);
+  Tables tables;
 
   /// Whether a stream is being captured into a graph, so that what is sent to it does not run now.
   [[nodiscard]] bool isCapturing(CUstream handle) const;
@@ -57,6 +64,9 @@ inline CUstream explicitStream(CUstream handle, bool perThread) {
 }
 
 CUcontext contextOf(CUstream handle);
+
+/// Whether an address lies in the hook's address space.
+bool isOurs(CUdeviceptr address);
 
 /// No exception crosses into the job.
 template <typename Body>

@@ -3,8 +3,9 @@
 //   ONE(symbol, parameters, arguments, body)            a call with one entry point
 //   TWO(symbol, suffix, parameters, arguments, body)    a call that also has a per-thread-stream entry point
 //
-// In a body, `real` is the driver's function, `call` is that with the job's arguments, ON(s) is the stream that the
-// handle `s` means at this entry point, and AS(name) is what traces call a launch that is not a kernel.
+// In a body, `real` is the driver's function, `call` is that with the job's arguments, `caller` is where it returns
+// to, ON(s) is the stream that the handle `s` means at this entry point, and AS(name) is what traces call a launch that
+// is not a kernel.
 #pragma once
 
 // clang-format off
@@ -29,10 +30,12 @@
   TWO(cuStreamBeginCaptureToGraph, _ptsz, (CUstream s, CUgraph graph, In nodes, In edges, Size n, int mode), \
       (s, graph, nodes, edges, n, mode), beginCapture(call)) \
   \
-  ONE(cuMemAlloc_v2, (Ptr* out, Size n), (out, n), allocate(call, out, n, nullptr)) \
+  ONE(cuMemAlloc_v2, (Ptr* out, Size n), (out, n), allocateFor(caller, call, out, n)) \
   ONE(cuMemAllocPitch_v2, (Ptr* out, Size* pitch, Size w, Size h, unsigned element), (out, pitch, w, h, element), \
       allocatePitch(call, out, pitch, w, h, element)) \
   ONE(cuMemAllocManaged, (Ptr* out, Size n, unsigned flags), (out, n, flags), allocateManaged(call)) \
+  ONE(cuMemCreate, (In out, Size n, const CUmemAllocationProp* properties, U64 flags), (out, n, properties, flags), \
+      createMemory(caller, call, properties)) \
   TWO(cuMemAllocAsync, _ptsz, (Ptr* out, Size n, CUstream s), (out, n, s), allocate(call, out, n, ON(s))) \
   TWO(cuMemAllocFromPoolAsync, _ptsz, (Ptr* out, Size n, CUmemoryPool pool, CUstream s), (out, n, pool, s), \
       allocate(call, out, n, ON(s), pool)) \
@@ -61,12 +64,12 @@
       (config, f, args, extra), launchKernelEx(real, perThread, config, f, args, extra)) \
   TWO(cuGraphLaunch, _ptsz, (CUgraphExec graph, CUstream s), (graph, s), touchAll(call, ON(s), AS(graph))) \
   \
-  HUVM_COPY(TWO, cuMemcpy, , memcpy, (Ptr to, Ptr from, Size n), (to, from, n), to, from) \
+  HUVM_COPY(TWO, cuMemcpy, , memcpy, (Ptr to, Ptr from, Size n), (to, from, n), copyAny) \
   HUVM_COPY(TWO, cuMemcpyPeer, , memcpyPeer, (Ptr to, CUcontext there, Ptr from, CUcontext here, Size n), \
-            (to, there, from, here, n), to, from) \
-  HUVM_COPY(TWO, cuMemcpyHtoD, _v2, memcpyHtoD, (Ptr to, In from, Size n), (to, from, n), to) \
-  HUVM_COPY(TWO, cuMemcpyDtoH, _v2, memcpyDtoH, (void* to, Ptr from, Size n), (to, from, n), from) \
-  HUVM_COPY(TWO, cuMemcpyDtoD, _v2, memcpyDtoD, (Ptr to, Ptr from, Size n), (to, from, n), to, from) \
+            (to, there, from, here, n), copyOnCard) \
+  HUVM_COPY(TWO, cuMemcpyHtoD, _v2, memcpyHtoD, (Ptr to, In from, Size n), (to, from, n), upload) \
+  HUVM_COPY(TWO, cuMemcpyDtoH, _v2, memcpyDtoH, (void* to, Ptr from, Size n), (to, from, n), download) \
+  HUVM_COPY(TWO, cuMemcpyDtoD, _v2, memcpyDtoD, (Ptr to, Ptr from, Size n), (to, from, n), copyOnCard) \
   TWO(cuMemcpyDtoA_v2, _ptds, (CUarray to, Size at, Ptr from, Size n), (to, at, from, n), \
       touch(call, ON(nullptr), AS(memcpyDtoA), {from})) \
   TWO(cuMemcpyAtoD_v2, _ptds, (Ptr to, CUarray from, Size at, Size n), (to, from, at, n), \
@@ -103,10 +106,10 @@
 // Families of rows.
 #define HUVM_GRID(type) type gx, type gy, type gz, type bx, type by, type bz, type shared
 #define HUVM_UNWRAP(...) __VA_ARGS__
-#define HUVM_COPY(TWO, symbol, version, kind, parameters, arguments, ...) \
-  TWO(symbol##version, _ptds, parameters, arguments, touch(call, ON(nullptr), AS(kind), {__VA_ARGS__})) \
+#define HUVM_COPY(TWO, symbol, version, kind, parameters, arguments, serve) \
+  TWO(symbol##version, _ptds, parameters, arguments, serve(call, ON(nullptr), AS(kind), to, from, n)) \
   TWO(symbol##Async##version, _ptsz, (HUVM_UNWRAP parameters, CUstream s), (HUVM_UNWRAP arguments, s), \
-      touch(call, ON(s), AS(kind), {__VA_ARGS__}))
+      serve(call, ON(s), AS(kind), to, from, n))
 #define HUVM_SHAPED_COPY(TWO, symbol, version, Shape) \
   TWO(symbol##version, _ptds, (const Shape* copy), (copy), touchWithin(call, ON(nullptr), AS(memcpy), copy, sizeof *copy)) \
   TWO(symbol##Async##version, _ptsz, (const Shape* copy, CUstream s), (copy, s), \

@@ -225,7 +225,7 @@ void Link::apply(Message type, Reader& reader) {
   } else if (type == Message::plan) {
     auto follower = std::make_unique<Follower>(Plan::decode(reader, arena.card));
     const Lock lock(pagingMutex());
-    if (!config().inPlace) arena.guide.offer(std::move(follower));
+    if (!config().inPlace && !config().check) arena.guide.offer(std::move(follower));
   } else if (type == Message::limits) {
     const std::size_t budgetBytes = reader.number();
     const std::size_t fairBytes = reader.number();

@@ -45,7 +45,7 @@ CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
   const CUevent stall = startStall(stream);
   adoptPlanIfDue(lock);
   Allocation allocation{0, {0, bytes}, nullptr};
-  if (bytes < kPageBytes) {
+  if (bytes < config().blockThreshold) {
     allocation.extent.address = allocateSmall(bytes);
     guide.allocating(bytes);
   } else {
@@ -173,9 +173,17 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
 }
 
 void Arena::pin(const Launch& launch, Ticket& ticket) {
+  // What was used last is evicted last, so a job that has not paged yet has no need of this.
+  const bool relays = launch.followsPointers && !launch.namesAll && (pager.pressured() || config().check);
+  Relay::Named own;
+  std::size_t bytes = 0;
   names_.clear();
+  const auto isNew = [&](const Allocation* allocation) {
+    return allocation != nullptr && std::ranges::find(names_, allocation->id) == names_.end();
+  };
   const auto name = [&](const Allocation& allocation) {
     names_.push_back(allocation.id);
+    bytes += allocation.extent.bytes;
     if (!allocation.block) return;
     ticket.blocks.push_back(allocation.block);
     ++allocation.block->pins;
@@ -185,8 +193,16 @@ void Arena::pin(const Launch& launch, Ticket& ticket) {
   } else {
     for (const CUdeviceptr address : launch.addresses) {
       const Allocation* allocation = findNamed(address);
-      if (allocation != nullptr && std::ranges::find(names_, allocation->id) == names_.end()) name(*allocation);
+      if (!isNew(allocation)) continue;
+      name(*allocation);
+      // PyTorch's own allocator packs small tensors into blocks of one page.
+      if (relays && allocation->extent.bytes <= kPageBytes) own.smallIds.push_back(allocation->id);
+      if (relays && allocation->block) own.blocks.push_back(allocation->extent.address);
     }
+  }
+  for (const CUdeviceptr address : relays ? relay_.pass(std::move(own)) : std::vector<CUdeviceptr>()) {
+    const Allocation* allocation = find(address);
+    if (isNew(allocation) && bytes + allocation->extent.bytes <= card.budgetBytes / 4 * 3) name(*allocation);
   }
   std::ranges::sort(names_);
 }
@@ -194,7 +210,9 @@ void Arena::pin(const Launch& launch, Ticket& ticket) {
 void Arena::finish(const Launch& launch, Ticket& ticket) {
   for (const auto& block : ticket.blocks) {
     block->range->used.add(launch.stream->tail());
-    if (--block->pins == 0 && block->freed) pager.close(*block);
+    if (--block->pins > 0) continue;
+    if (config().check) pager.conceal(*block);
+    if (block->freed) pager.close(*block);
   }
   ticket.blocks.clear();
   stopwatch.stopLaunch(ticket.start, *launch.stream, ticket.serial);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "paging/relay.h"
 #include "paging/small_heap.h"
 #include "paging/suspension.h"
 #include "plan/guide.h"
@@ -24,6 +25,7 @@ struct Launch {
   std::vector<CUdeviceptr> addresses;
   /// Set when its addresses cannot be read.
   bool namesAll = false;
+  bool followsPointers = false;
 };
 
 /// All memory of one context: it grants or refuses each allocation, and gets each launch its blocks.
@@ -93,6 +95,7 @@ class Arena {
 
   SmallHeap smallHeap_;
   StallMeter stalls_;
+  Relay relay_;
   std::map<CUdeviceptr, Allocation> allocations_;
   std::uint64_t lastId_ = 0;
   std::vector<const Stream*> streams_;

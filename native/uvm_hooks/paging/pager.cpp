@@ -38,7 +38,7 @@ void Pager::open(Block& block, std::size_t bytes, Range* planned) {
     if (frame == kNoFrame && config().inPlace) frame = findOnHost(piece.begin, piece.end);
     if (frame == kNoFrame) break;
     enter(piece, frame);
-    ranges.map(*range, piece.index, frame);
+    if (!config().check) ranges.map(*range, piece.index, frame);
   }
   --block.pins;
 }
@@ -86,6 +86,12 @@ void Pager::settle(Block& block, Lock& lock) {
   block.settled = config().inPlace || std::ranges::all_of(block.pieces, [&](const Piece& piece) {
                     return range.planned.empty() ? !frames.onHost(piece.frame) : piece.frame == plannedFrame(piece);
                   });
+}
+
+void Pager::conceal(Block& block) {
+  if (!block.range->used.passed()) return;
+  block.settled = false;
+  for (Range::Window& window : block.range->windows) window = {};
 }
 
 void Pager::move(Piece& piece, Place to) {

@@ -23,6 +23,9 @@ class Pager {
   /// Then, once there is no doubt about its data, this makes its addresses show the frames that it is in.
   void settle(Block& block, Lock& lock);
 
+  /// For `--mode check`: unmaps a block that no launch is using.
+  void conceal(Block& block);
+
   /// Starts a copy ahead of need, if it is safe and makes sense.
   void move(Piece& piece, Place to);
   /// Takes a piece off the card, if there is room elsewhere.
