@@ -111,3 +111,16 @@ test('what lies idle on a donor is written back, so that its lease goes back wit
   expect((await status()).gpus[1].reclaimSeconds).toBeGreaterThan(0);
   expect(await borrower.end()).toBe(0);
 });
+
+test('a job survives the loss of a donor once all of its data there has been written back', async () => {
+  const { job, run, onMachine } = await server({ lendGpus: ['1'] });
+  const borrower = await job(0, 128, SMALL, { JOB_STARTS_IDLE: '1' });
+  await eventually(async () => expect((await borrower.context()).bytes.toHost).toBeGreaterThanOrEqual(64 * MiB));
+  await borrower.tell('wait');
+  // The hook looks at its copies before it reports.
+  await borrower.hold(124);
+  await eventually(async () => expect((await borrower.context()).liveBytes).toBe(124 * MiB));
+  run(JOB, { ...onMachine({ lose: [{ gpu: 1, atMs: 0 }] }), CUDA_VISIBLE_DEVICES: '2' });
+  await eventually(async () => expect(await borrower.on(1)).toMatchObject({ failed: true, heldBytes: 0 }));
+  expect(await borrower.end()).toBe(0);
+});

@@ -122,3 +122,22 @@ test('--gpu auto spreads jobs over the cards, even before they use them', async 
     start([HUVM, 'run', '--gpu', 'auto', '--', 'sh', '-c', 'echo $CUDA_VISIBLE_DEVICES; cat']).line();
   expect((await Promise.all([chosen(), chosen()])).sort()).toEqual(machine.gpus.slice(1).map(({ uuid }) => uuid));
 });
+
+test('a job that resumes waits for a borrower to leave, and has all of its data back at once', async () => {
+  const { job, run } = await server({ lendGpus: ['0'] });
+  const owner = await job(0, 200, ['--name=owner'], { JOB_STARTS_IDLE: '1' });
+  run([HUVM, 'suspend', 'owner']);
+  const borrower = await job(1, 200, ['--gpu-memory=32m']);
+  await eventually(async () => expect((await borrower.on(0)).heldBytes).toBeGreaterThan(128 * MiB));
+  expect(run([HUVM, 'resume', 'owner']).status).toBe(0);
+  expect(await cardMiB(owner)).toBeGreaterThanOrEqual(200);
+  expect([await owner.end(), await borrower.end()]).toEqual([0, 0]);
+});
+
+test('a suspended job whose GPU is lost is let go, to fail', async () => {
+  const { job, run, onMachine } = await server(ALONE);
+  const held = await job(0, 40, ['--name=held']);
+  run([HUVM, 'suspend', 'held']);
+  run(JOB, { ...onMachine({ lose: [{ gpu: 0, atMs: 0 }] }), CUDA_VISIBLE_DEVICES: '1' });
+  expect(await held.end()).toBe(1);
+});

@@ -92,3 +92,22 @@ test("another device can use a job's blocks, and may end while they remember its
   );
   expect(bytes).toEqual([1, 2, 3]);
 });
+
+test('a context that the job releases ends then, although the hook borrows from its GPU', async () => {
+  const daemon = await standIn(LEASES);
+  const active = await boot(MACHINE).run(
+    ({ use, cu, alloc, ints, MiB }) => {
+      use(1);
+      alloc(4 * MiB);
+      use(0);
+      for (let block = 0; block < 12; block++) cu.MemsetD8Async(alloc(4 * MiB), 1, 1, 0);
+      cu.DevicePrimaryCtxRelease_v2(1);
+      const state = ints(0);
+      cu.DevicePrimaryCtxGetState(1, ints(0), state);
+      return state[0];
+    },
+    { env: hooked(daemon.env) },
+  );
+  expect(active).toBe(0);
+  expect((await daemon.heard()).stats.some(({ bytes }) => bytes.toPeer > 0)).toBe(true);
+});

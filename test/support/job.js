@@ -27,6 +27,8 @@ setInterval(() => !idle && blocks.length > 0 && check(turn++ % blocks.length), 2
 
 for await (const line of createInterface(process.stdin)) {
   if (line === 'idle' || line === 'wake') idle = line === 'idle';
+  // Emulated time passes only in calls, and this one takes 20 ms.
+  if (line === 'wait') allocatePinned(driver, 64 << 20);
   while (blocks.length > Number(line)) driver.cuMemFree_v2(blocks.pop());
   while (blocks.length < Number(line)) {
     mark.fill(blocks.push(driver.cuMemAlloc_v2(BLOCK_BYTES)));

@@ -50,7 +50,7 @@ export function user(more: Record<string, string> = {}) {
         child.stdin.write(`${mebibytes / 4}\n`);
         if ((await line()) === undefined) throw new Error('the job has ended');
       },
-      async tell(word: 'idle' | 'wake') {
+      async tell(word: 'idle' | 'wake' | 'wait') {
         child.stdin.write(`${word}\n`);
         await line();
       },

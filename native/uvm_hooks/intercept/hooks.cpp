@@ -37,7 +37,7 @@ CUresult endPrimaryContext(Call call, CUdevice device, bool resets) {
     int active = 0;
     return driver().primaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active != 0;
   };
-  if (resets && Process::get().active) Process::get().leaveDonor(device);
+  if (Process::get().active) Process::get().leaveDonor(device, resets);
   CUcontext primary = nullptr;
   if (Process::get().active && isActive() && driver().primaryCtxRetain(&primary, device) == CUDA_SUCCESS) {
     driver().primaryCtxRelease(device);

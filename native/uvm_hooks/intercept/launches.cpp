@@ -88,6 +88,7 @@ CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
   Lock lock(pagingMutex());
   const Gate::Pass pass(lock);
   launch.stream = &process.stream(stream);
+  launch.stream->markLegacy();
   if (launch.followsPointers) process.tables.follow(launch);
   // `begin` may release the lock, and other contexts may come and go meanwhile.
   for (const auto& link : process.links()) tickets.emplace_back(link, Arena::Ticket{});
@@ -169,8 +170,19 @@ CUresult touchAll(Call call, CUstream stream, const Kernel& kind) {
 CUresult beginCapture(Call call) {
   Process::get().hasCaptured = true;
   const Lock lock(pagingMutex());
-  Stream::markAll();
-  return call();
+  Stream::beginCapture();
+  const CUresult result = call();
+  if (result != CUDA_SUCCESS) Stream::endCapture();
+  return result;
+}
+
+CUresult endCapture(Call call, CUstream stream) {
+  const bool wasCapturing = Process::get().isCapturing(stream);
+  // Some errors end the capture, and some do not.
+  const CUresult result = call();
+  const Lock lock(pagingMutex());
+  if (wasCapturing && !Process::get().isCapturing(stream)) Stream::endCapture();
+  return result;
 }
 
 CUresult destroyStream(Call call, CUstream stream) {

@@ -42,6 +42,7 @@ CUresult touchWithin(Call call, CUstream stream, const Kernel& kind, const void*
 CUresult touchAll(Call call, CUstream stream, const Kernel& kind);
 
 CUresult beginCapture(Call call);
+CUresult endCapture(Call call, CUstream stream);
 CUresult destroyStream(Call call, CUstream stream);
 
 }  // namespace huvm

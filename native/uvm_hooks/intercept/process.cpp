@@ -81,9 +81,19 @@ void Process::onExit() {
   exiting = true;
 }
 
-void Process::leaveDonor(CUdevice device) {
-  const Lock lock(pagingMutex());
-  for (const auto& link : links_) link->arena.leases.leave(device);
+void Process::leaveDonor(CUdevice device, bool resets) {
+  Lock lock(pagingMutex());
+  const std::vector<std::shared_ptr<Link>> links = links_;
+  if (!resets && std::ranges::none_of(links, [&](const auto& link) { return link->arena.card.device == device; }))
+    return;
+  for (const auto& link : links) {
+    // The copies may wait for work that waits for another thread's launch.
+    while (!link->ended && !link->arena.leases.leave(device)) {
+      lock.unlock();
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+      lock.lock();
+    }
+  }
 }
 
 CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext context,

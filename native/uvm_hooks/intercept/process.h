@@ -24,8 +24,9 @@ class Process {
   std::shared_ptr<Link> linkFor(CUcontext context);
   /// Makes a driver call that may end `context`, and if `hasEnded` then says so, lets go of all that lived in it.
   CUresult endContext(const std::function<CUresult()>& call, CUcontext context, const std::function<bool()>& hasEnded);
-  /// Before the job resets a device, which would end the hook's own use of it as well.
-  void leaveDonor(CUdevice device);
+  /// Before the job resets a device, which would end the hook's own use of it as well, or releases one that it has
+  /// memory on, which the hook's use would keep alive to end unseen.
+  void leaveDonor(CUdevice device, bool resets);
 
   // These need the paging mutex.
   [[nodiscard]] const std::vector<std::shared_ptr<Link>>& links() const { return links_; }

@@ -29,6 +29,7 @@
   TWO(cuStreamBeginCapture_v2, _ptsz, (CUstream s, int mode), (s, mode), beginCapture(call)) \
   TWO(cuStreamBeginCaptureToGraph, _ptsz, (CUstream s, CUgraph graph, In nodes, In edges, Size n, int mode), \
       (s, graph, nodes, edges, n, mode), beginCapture(call)) \
+  TWO(cuStreamEndCapture, _ptsz, (CUstream s, CUgraph* graph), (s, graph), endCapture(call, ON(s))) \
   \
   ONE(cuMemAlloc_v2, (Ptr* out, Size n), (out, n), allocateFor(caller, call, out, n)) \
   ONE(cuMemAllocPitch_v2, (Ptr* out, Size* pitch, Size w, Size h, unsigned element), (out, pitch, w, h, element), \

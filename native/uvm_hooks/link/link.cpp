@@ -173,7 +173,7 @@ std::string Link::stats() {
   Writer writer;
   const auto isWorking = [&] {
     try {
-      return !ended && !Stream::jobsWork().passed();
+      return !ended && Stream::isJobWorking();
     } catch (const DriverError&) {
       return false;
     }

@@ -31,7 +31,12 @@ Arena::Arena(Card facts)
       suspension(card, tiers, pager, leases, limits),
       smallHeap_(card, pager) {}
 
-/// Only at the end of a process can a call get here while the job is suspended.
+/// Copies in a donor's context outlive the job's, and must be done before the frames go.
+Arena::~Arena() {
+  for (Donor& donor : tiers.donors()) donor.close();
+}
+
+/// Only at the end of a process or a context can a call get here while the job is suspended.
 void Arena::requireMemory() const {
   if (suspension.isFrozen()) throw DriverError{CUDA_ERROR_DEINITIALIZED};
 }
@@ -44,7 +49,8 @@ CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
   requireMemory();
   const CUevent stall = startStall(stream);
   adoptPlanIfDue(lock);
-  Allocation allocation{0, {0, bytes}, nullptr};
+  // PyTorch's own allocator, which is not stream-ordered, packs small tensors into blocks of one page.
+  Allocation allocation{0, {0, bytes}, nullptr, bytes < kPageBytes || (bytes == kPageBytes && stream == nullptr)};
   if (bytes < config().blockThreshold) {
     allocation.extent.address = allocateSmall(bytes);
     guide.allocating(bytes);
@@ -195,8 +201,7 @@ void Arena::pin(const Launch& launch, Ticket& ticket) {
       const Allocation* allocation = findNamed(address);
       if (!isNew(allocation)) continue;
       name(*allocation);
-      // PyTorch's own allocator packs small tensors into blocks of one page.
-      if (relays && allocation->extent.bytes <= kPageBytes) own.smallIds.push_back(allocation->id);
+      if (relays && allocation->mayBeTable) own.smallIds.push_back(allocation->id);
       if (relays && allocation->block) own.blocks.push_back(allocation->extent.address);
     }
   }
@@ -249,12 +254,14 @@ void Arena::adoptPlanIfDue(Lock& lock) {
 }
 
 bool Arena::tidy() {
+  if (suspension.isHeld() && tiers.isDead()) suspension.abandon();
   stopwatch.harvest();
   journal.counters.stallNs += stalls_.harvest();
   leases.tidy();
   tiers.tidy();
   bool more = suspension.advance();
-  if (!suspension.isHeld()) {
+  limits.suspended = suspension.isHeld();
+  if (!limits.suspended) {
     more = limits.advance() || more;
     if (pager.frames.starved()) {
       pager.frames.retry();

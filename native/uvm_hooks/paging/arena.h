@@ -37,6 +37,7 @@ class Arena {
     Extent extent;
     /// Null for a small allocation. Launches on their way to the driver share it, since it may be freed under them.
     std::shared_ptr<Block> block;
+    bool mayBeTable;
   };
 
   /// What a launch holds between `begin` and `finish`.
@@ -49,6 +50,7 @@ class Arena {
   };
 
   explicit Arena(Card facts);
+  ~Arena();
 
   /// In the order of `stream`, or for use anywhere if that is null. Throws CUDA_ERROR_OUT_OF_MEMORY past the limits.
   CUdeviceptr allocate(std::size_t bytes, Stream* stream, Lock& lock);

@@ -28,13 +28,14 @@ void Leases::set(const std::vector<Lease>& leases) {
   if (!over.empty()) evacuate(over);
 }
 
-void Leases::leave(CUdevice device) {
+bool Leases::leave(CUdevice device) {
   for (Donor& donor : tiers_.donors()) {
     if (donor.device() != device || device == card_.device) continue;
     donor.setLease(0);
     evacuate(donor.store.chunksOver(0));
-    donor.leave();
+    if (!donor.leave()) return false;
   }
+  return true;
 }
 
 void Leases::evacuate(const std::vector<Extent>& chunks) {
@@ -66,6 +67,9 @@ void Leases::confirm(Block& block, Lock& lock) {
 
 void Leases::tidy() {
   if (std::ranges::any_of(tiers_.donors(), &Donor::checkLost)) recover();
+  for (const Donor& donor : tiers_.donors()) {
+    if (donor.lost()) pager_.frames.forget(donor.device());
+  }
   if (tiers_.ticks() >= nextSweep_) nextSweep_ = tiers_.ticks() + (writeBackIdle() ? 1 : kIdleTicks / 2);
 }
 
@@ -73,9 +77,7 @@ void Leases::recover() {
   std::string names;
   for (Donor& donor : tiers_.donors()) {
     donor.checkLost();
-    if (!donor.lost()) continue;
-    names += " " + donor.uuid();
-    pager_.frames.forget(donor.device());
+    if (donor.lost()) names += " " + donor.uuid();
   }
   const auto require = [&](bool survives) {
     if (survives) return;

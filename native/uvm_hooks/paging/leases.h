@@ -20,8 +20,8 @@ class Leases {
 
   /// One for each donor; those left out get none. What no longer fits starts for the host.
   void set(const std::vector<Lease>& leases);
-  /// Takes all data and streams off a donor, until the next lease.
-  void leave(CUdevice device);
+  /// Takes all data and streams off a donor, until the next lease. False while that must wait for copies.
+  bool leave(CUdevice device);
   /// For a pinned block: waits until there is no doubt about its data.
   void confirm(Block& block, Lock& lock);
   /// Looks for lost donors, and writes back what has lain idle.

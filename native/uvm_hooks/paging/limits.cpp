@@ -70,7 +70,7 @@ void Limits::approach() {
     pager_.relax();
   }
   card_.hostLimitBytes =
-      std::max(wantedHostLimit_, std::min(card_.hostLimitBytes, hostBytesFor(pager_.frames.limit())));
+      std::max(wantedHostLimit_, std::min(card_.hostLimitBytes, hostBytesFor(suspended ? 0 : pager_.frames.limit())));
   if (wantedBudget_ < card_.budgetBytes) lowerBudget();
 }
 

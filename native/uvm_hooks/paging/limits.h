@@ -24,6 +24,8 @@ class Limits {
   void admit(std::size_t bytes, std::size_t roomBytes);
   /// What the job's blocks take. The frames of small allocations are counted for it.
   std::size_t blockBytes = 0;
+  /// While the job is suspended, the host must go on having room for all of it.
+  bool suspended = false;
 
   /// `Limits` of src/protocol/messages.ts. The job's own settings are never exceeded.
   void want(std::size_t budgetBytes, std::size_t fairBytes, std::size_t hostLimitBytes);

@@ -11,6 +11,8 @@ namespace {
 
 /// The link must be heard from now and then, and pinning all of a large card takes most of a minute.
 constexpr std::size_t kPinBytesPerStep = 2 * kGiB;
+/// About five seconds.
+constexpr std::uint64_t kPatienceTicks = 500;
 
 }  // namespace
 
@@ -33,7 +35,7 @@ bool Suspension::advance() {
     case Stage::draining:
       if (!wanted) {
         letGo(Stage::running);
-      } else if (Gate::get().isEmpty() && Stream::jobsWork().passed() && tiers_.allCopies().passed()) {
+      } else if (Gate::get().isEmpty() && !Stream::isJobWorking() && tiers_.allCopies().passed()) {
         stage_ = Stage::pinning;
       }
       break;
@@ -41,10 +43,15 @@ bool Suspension::advance() {
       wanted ? pin() : letGo(Stage::running);
       break;
     case Stage::saving:
+      if (!wanted) {
+        stage_ = Stage::away;
+        break;
+      }
       save();
       if (copies_.passed()) release();
       break;
     case Stage::away:
+      if (wanted) patience_ = tiers_.ticks() + kPatienceTicks;
       return !wanted && load();
     case Stage::loading:
       if (copies_.passed()) letGo(Stage::running);
@@ -98,9 +105,11 @@ void Suspension::release() {
     if (!frames.onHost(frame)) frames.release(frame);
   }
   stage_ = Stage::away;
+  patience_ = tiers_.ticks() + kPatienceTicks;
 }
 
-/// False while the card has no room for what cannot move. Frames that the budget or the card denies are retired.
+/// False while it waits for room on the card. Frames that the budget denies are retired, and in the end those that the
+/// card denies, unless they cannot move.
 bool Suspension::load() {
   Frames& frames = pager_.frames;
   const auto isFixed = [&](FrameId frame) {
@@ -116,7 +125,10 @@ bool Suspension::load() {
   std::ranges::stable_partition(order, [&](FrameId frame) { return !frames.isEmpty(frame); });
   for (const FrameId frame : order) {
     const bool allowed = frames.cardBytes() + card_.frameBytes <= card_.budgetBytes;
-    if (!frames.chunk(frame).isFilled() && !(allowed && frames.refill(frame))) pager_.retire(frame);
+    if (!frames.chunk(frame).isFilled() && !(allowed && frames.refill(frame))) {
+      if (allowed && !frames.isEmpty(frame) && tiers_.ticks() < patience_) return false;
+      pager_.retire(frame);
+    }
     // Each frame's data starts at once, so that the link is busy while the rest is mapped.
     for (std::size_t at = 0; Piece* piece = frames.tenant(frame, at, card_.frameBytes); at = piece->end) {
       pager_.load(*piece);

@@ -21,7 +21,7 @@ class Suspension {
   bool wanted = false;
   /// Takes a step towards what is wanted, and never waits for the GPU. True if there is more to do.
   bool advance();
-  /// At the end of the process or the context: lets the job's threads go, to fail if the memory is away.
+  /// When the process or the context has ended or died: lets the job's threads go, to fail if the memory is away.
   void abandon();
 
   [[nodiscard]] State state() const;
@@ -48,6 +48,8 @@ class Suspension {
   /// The frames of small allocations.
   std::map<FrameId, Cargo> stowed_;
   Fences copies_;
+  /// The tick until which a resuming job waits for others to leave its card.
+  std::uint64_t patience_ = 0;
   bool abandoned_ = false;
 };
 

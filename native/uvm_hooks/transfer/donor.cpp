@@ -1,5 +1,6 @@
 #include "transfer/donor.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "base/config.h"
@@ -49,17 +50,37 @@ void Donor::tidy() {
   if (leaseBytes() == 0) closeIfUnused();
 }
 
-void Donor::leave() {
+bool Donor::leave() {
+  if (!isQuiet()) return false;
   close();
   tidy();
+  return true;
 }
 
 bool Donor::checkLost() {
-  if (lost_ || !(pcie.checkLost() || nvlink.checkLost())) return false;
-  // Each lane is told now, so that none of their fences is waited for.
-  for (Stream* lane : {pcie.out, pcie.in, nvlink.out, nvlink.in}) lane->checkLost();
-  return failed_ = lost_ = true;
+  if (lost_) return false;
+  for (Stream* lane : lanes()) {
+    // What is known to be done by now is in no doubt if the donor is lost later.
+    lane->catchUp();
+    lost_ = lane->checkLost() || lost_;
+  }
+  failed_ = failed_ || lost_;
+  return lost_;
 }
+
+std::vector<Stream*> Donor::lanes() const {
+  std::vector<Stream*> open{pcie.out, pcie.in, nvlink.out, nvlink.in};
+  std::erase(open, nullptr);
+  return open;
+}
+
+Fences Donor::copies() const {
+  Fences fences;
+  for (Stream* lane : lanes()) fences.add(lane->tail());
+  return fences;
+}
+
+bool Donor::isQuiet() const { return copies().passed() && std::ranges::none_of(lanes(), &Stream::isAwaited); }
 
 void Donor::open() {
   CUcontext context = card_.context;
@@ -99,7 +120,7 @@ bool Donor::survivesRoundTrip() {
 }
 
 void Donor::closeIfUnused() {
-  if (store.heldBytes() == 0 && !nvlink.isAwaited() && !pcie.isAwaited()) close();
+  if (store.heldBytes() == 0 && isQuiet()) close();
 }
 
 void Donor::close() {

@@ -16,8 +16,6 @@ struct Lanes {
   static Lanes open(CUcontext context, bool remote = false) {
     return {&Stream::openLane(context, remote), &Stream::openLane(context, remote)};
   }
-  [[nodiscard]] bool checkLost() const { return out != nullptr && (out->checkLost() || in->checkLost()); }
-  [[nodiscard]] bool isAwaited() const { return out != nullptr && (out->isAwaited() || in->isAwaited()); }
   void destroy();
 };
 
@@ -33,13 +31,18 @@ class Donor {
   bool makeRoom(std::size_t bytes);
   /// Lets go of what is empty and over the lease, and of the context once nothing is left.
   void tidy();
-  /// The same at once, for a donor that has no lease and has been evacuated. It waits for the copies.
-  void leave();
+  /// The same at once, for a donor that has no lease and has been evacuated. False while copies are under way.
+  bool leave();
+  /// Gives up its streams and its context. It waits for their copies.
+  void close();
   /// Asks whether the GPU, or the context on it, has died. True only the first time that it has.
   bool checkLost();
 
   [[nodiscard]] CUdevice device() const { return offer_.device; }
   [[nodiscard]] const std::string& uuid() const { return offer_.uuid; }
+  [[nodiscard]] bool isOpen() const { return context_ != nullptr; }
+  /// Passed once its copies so far are done.
+  [[nodiscard]] Fences copies() const;
   [[nodiscard]] bool lost() const { return lost_; }
   [[nodiscard]] bool failed() const { return failed_; }
   [[nodiscard]] std::size_t leaseBytes() const { return failed_ ? 0 : leaseBytes_; }
@@ -59,7 +62,8 @@ class Donor {
   void open();
   bool survivesRoundTrip();
   void closeIfUnused();
-  void close();
+  [[nodiscard]] std::vector<Stream*> lanes() const;
+  [[nodiscard]] bool isQuiet() const;
 
   const Card& card_;
   DonorOffer offer_;

@@ -19,7 +19,7 @@ class Store {
   /// Grows until `bytes` are spare, likewise.
   bool makeRoom(std::size_t bytes, std::size_t limit);
   void allow(CUdevice device);
-  /// New chunks are no longer shown to a device that is lost.
+  /// New chunks are no longer shown to the device.
   void forget(CUdevice device) { std::erase(accessors_, device); }
 
   /// The chunks to give up, newest first, for the store to be within `limit`.

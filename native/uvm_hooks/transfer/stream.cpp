@@ -1,11 +1,15 @@
 #include "transfer/stream.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/driver.h"
 
 namespace huvm {
 namespace {
+
+int captures = 0;
+Stream* lastLegacy = nullptr;
 
 std::deque<Stream>& allStreams() {
   static auto& streams = *new std::deque<Stream>;
@@ -126,16 +130,20 @@ void Stream::clear() {
   open_ = lane_ || lost_;
 }
 
-void Stream::markAll() {
+void Stream::beginCapture() {
   for (Stream& stream : allStreams()) stream.mark();
+  ++captures;
 }
 
-Fences Stream::jobsWork() {
-  Fences fences;
-  for (Stream& stream : allStreams()) {
-    if (!stream.lane_) fences.add(stream.tail());
-  }
-  return fences;
+void Stream::endCapture() { captures = std::max(captures - 1, 0); }
+
+bool Stream::isJobWorking() {
+  return std::ranges::any_of(allStreams(), [](Stream& stream) {
+    if (stream.lane_ || stream.passed_ == stream.enqueued_) return false;
+    if (stream.marked_ == stream.enqueued_) return !stream.hasPassed(stream.enqueued_);
+    const InContext scope(stream.context_);
+    return driver().streamQuery(stream.handle_) != CUDA_SUCCESS;
+  });
 }
 
 bool Stream::isDead() const {
@@ -147,16 +155,22 @@ bool Stream::isDead() const {
 
 bool Stream::checkLost() { return lost_ = lost_ || (remote_ && isDead()); }
 
+void Stream::markLegacy() {
+  if (lastLegacy != nullptr && lastLegacy != this) std::exchange(lastLegacy, nullptr)->mark();
+}
+
 Fence Stream::advance() {
   ++enqueued_;
-  if (reinterpret_cast<std::uintptr_t>(handle_) == CU_STREAM_PER_THREAD) mark();
+  const auto number = reinterpret_cast<std::uintptr_t>(handle_);
+  if (number == CU_STREAM_LEGACY) lastLegacy = this;
+  if (number == CU_STREAM_PER_THREAD || (captures > 0 && !lane_)) mark();
   return tail();
 }
 
 void Stream::mark() {
   if (marked_ == enqueued_ || lost_) return;
   const InContext scope(context_);
-  if (spareEvents_.empty()) retireMarks();
+  if (spareEvents_.empty()) catchUp();
   if (spareEvents_.empty() || spareEvents_.back().use_count() > 1) {
     CUevent event = nullptr;
     check(driver().eventCreate(&event, CU_EVENT_DISABLE_TIMING));
@@ -193,11 +207,11 @@ const Stream::Event& Stream::eventFor(std::uint64_t serial) {
 bool Stream::hasPassed(std::uint64_t serial) {
   if (serial <= passed_ || lost_) return true;
   if (serial > marked_) mark();
-  retireMarks();
+  catchUp();
   return serial <= passed_ || lost_;
 }
 
-void Stream::retireMarks() {
+void Stream::catchUp() {
   const BesideCapture scope;
   while (!marks_.empty()) {
     const CUresult result = driver().eventQuery(*marks_.front().event);

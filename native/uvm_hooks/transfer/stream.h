@@ -57,10 +57,12 @@ class Stream {
   void destroyLane();
   /// The context is gone, and its events with it.
   static void forget(CUcontext context);
-  /// Events cannot be recorded while a stream is being captured, so this comes first.
-  static void markAll();
-  /// Passed once all that the job has enqueued so far is done.
-  static Fences jobsWork();
+  /// Events cannot be recorded on a stream that is being captured, and any stream may join a capture. So for as long as
+  /// there is one, all work is marked at once.
+  static void beginCapture();
+  static void endCapture();
+  /// Whether any of the job's work is still to be done. It adds nothing to the job's streams.
+  static bool isJobWorking();
 
   [[nodiscard]] CUcontext context() const { return context_; }
   [[nodiscard]] CUstream handle() const { return handle_; }
@@ -71,11 +73,16 @@ class Stream {
   /// The same for a remote lane, which from then on is lost: its fences fail, and its errors are not the job's.
   bool checkLost();
 
+  /// An event on the legacy stream waits for all blocking streams and holds them up, so it must not come after work of
+  /// theirs, which may be waiting for a later launch. This comes before each launch, and records it in time.
+  void markLegacy();
   /// Notes that one more piece of work has been enqueued.
   Fence advance();
   Fence tail() { return {this, enqueued_}; }
   /// Records an event for the work so far, so that a later wait for it need not include what comes after.
   void mark();
+  /// Learns which of its marks have passed.
+  void catchUp();
   /// Makes all later work wait for the fences. True if that took a wait for a lane.
   bool wait(const Fences& fences);
 
@@ -94,7 +101,6 @@ class Stream {
 
   const Event& eventFor(std::uint64_t serial);
   bool hasPassed(std::uint64_t serial);
-  void retireMarks();
   void clear();
 
   CUcontext context_ = nullptr;

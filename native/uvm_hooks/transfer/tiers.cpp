@@ -181,18 +181,17 @@ Fences Tiers::outboundCopies() const {
 
 Fences Tiers::allCopies() const {
   Fences fences;
-  const auto add = [&](const Lanes& lanes) {
-    if (lanes.out != nullptr) fences.add(lanes.out->tail()), fences.add(lanes.in->tail());
-  };
-  add(pcie_);
-  for (const Donor& donor : donors_) add(donor.pcie), add(donor.nvlink);
+  fences.add(pcie_.out->tail());
+  fences.add(pcie_.in->tail());
+  for (const Donor& donor : donors_) fences.add(donor.copies());
   return fences;
 }
 
 void Tiers::tidy() {
   host_.shrinkTo(hostLimit());
   for (Donor& donor : donors_) {
-    if (donor.lost()) host_.forget(donor.device());
+    // Nothing watches a donor that is not in use, and access for one that is lost may be refused.
+    if (donor.device() != card_.device && (donor.lost() || !donor.isOpen())) host_.forget(donor.device());
     donor.tidy();
   }
   ++ticks_;
