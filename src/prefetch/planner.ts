@@ -8,11 +8,23 @@ import { findTrips } from '../pager/trips.js';
 import { sum } from '../sum.js';
 import { type Schedule, scheduleMoves } from './schedule.js';
 
-export interface Layout extends Schedule {
+interface Packing {
   /** For each block of the step. */
   placements: Placement[];
   frames: number;
+  /** The share of the room that had to be given up for the pieces to pack. */
+  lostShare: number;
+}
+
+export interface Layout extends Packing, Schedule {
   tiers: Tiers;
+}
+
+interface Approach {
+  /** The share of the card that is left to pieces on their way, even when it is fullest. */
+  headroom: number;
+  /** How far such pieces may fill it at first. */
+  lingerShare: number;
 }
 
 const MAX_PACKINGS = 10;
@@ -20,8 +32,9 @@ const MAX_PACKINGS = 10;
 const RATE_MARGIN = 0.8;
 /** However fast the links, each direction's copies get this share of the step, so that a late one stalls nothing. */
 const LEAST_COPY_SHARE = 0.25;
-/** Pieces on their way may fill the card this far at first. Any further, and the frames never pack. */
-const FIRST_LINGER_SHARE = 0.96;
+/** Above the first, frames never pack. The others are tried while packing has cost more than `MUCH_ROOM`. */
+const LINGER_SHARES = [0.96, 0.93, 0.9];
+const MUCH_ROOM = 0.04;
 /** An excess of frames up to this share is the packing's own waste. More comes from pieces that linger. */
 const PACKING_WASTE = 0.02;
 const HEADROOMS = [1 / 16, 1 / 8, 3 / 16, 1 / 4];
@@ -35,17 +48,13 @@ function totalRate({ hostRate, donors }: Resources, overflowBytes: number): numb
 }
 
 /** Frames never fill to the last byte, so this plans for less and less room until the pieces pack. */
-function pack(
-  step: Step,
-  resources: Resources,
-  headroom: number,
-): { placements: Placement[]; frames: number } | undefined {
+function pack(step: Step, resources: Resources, { headroom, lingerShare }: Approach): Packing | undefined {
   const { frameBytes, hostLimitBytes, donors } = resources;
   // Small allocations may yet need another frame, and would spoil the plan by taking one of its own.
   const frames = resources.frames - Number(resources.frames > 64);
   const peakBytes = liveBytes(step).reduce((most, bytes) => Math.max(most, bytes), 0);
   const leastRoom = peakBytes + 2 * frameBytes - hostLimitBytes - sum(donors, ({ leaseBytes }) => leaseBytes);
-  let [room, lingerShare] = [frames * frameBytes, FIRST_LINGER_SHARE];
+  let room = frames * frameBytes;
   for (let attempt = 0; attempt < MAX_PACKINGS; attempt++) {
     const kept = (1 - headroom) * room;
     const evictions = kept >= Math.min(peakBytes, leastRoom) && chooseEvictions(step, kept, frameBytes);
@@ -54,7 +63,8 @@ function pack(
     const rate = Math.min(unhurried, RATE_MARGIN * totalRate(resources, peakBytes - room));
     const absences = allowForCopies(step, evictions, lingerShare * room, rate);
     const packed = assignFrames(step, absences, frameBytes);
-    if (packed.frames <= frames) return packed;
+    if (packed.frames <= frames)
+      return { ...packed, lostShare: 1 - room / Math.min(frames * frameBytes, Math.max(room, peakBytes)) };
     const excess = packed.frames - frames;
     if (attempt < 2 && excess > PACKING_WASTE * frames) lingerShare -= (1.5 * excess) / frames;
     else room = Math.min(room, peakBytes) - (excess + attempt) * frameBytes;
@@ -62,9 +72,8 @@ function pack(
   return undefined;
 }
 
-/** `headroom` is the share of the card that is left to pieces on their way, even when it is fullest. */
-function layOut(step: Step, resources: Resources, headroom: number): Layout | undefined {
-  const packed = pack(step, resources, headroom);
+function layOut(step: Step, resources: Resources, approach: Approach): Layout | undefined {
+  const packed = pack(step, resources, approach);
   if (!packed) return undefined;
   const trips = findTrips(step, packed.placements, resources.frameBytes);
   const tiers = chooseTiers(trips.trips, resources, step.seconds);
@@ -73,11 +82,17 @@ function layOut(step: Step, resources: Resources, headroom: number): Layout | un
 
 /** Decides what goes where and when. Gives up if a single launch needs more than the card can hold. */
 export function planStep(step: Step, resources: Resources): Layout | undefined {
-  let best = layOut(step, resources, 0);
+  const [lingerShare, ...lesser] = LINGER_SHARES;
+  let best = layOut(step, resources, { headroom: 0, lingerShare });
+  for (const share of lesser) {
+    if (!best || best.lostShare <= MUCH_ROOM) break;
+    const layout = layOut(step, resources, { headroom: 0, lingerShare: share });
+    if (layout && layout.stepSeconds < best.stepSeconds) best = layout;
+  }
   // Around a peak there is room for copies to run ahead in. A card that is always full has none, unless more leaves.
   const alwaysFull = liveBytes(step).every((bytes) => bytes > resources.frames * resources.frameBytes);
   for (const headroom of alwaysFull ? HEADROOMS : []) {
-    const layout = best && layOut(step, resources, headroom);
+    const layout = best && layOut(step, resources, { headroom, lingerShare });
     if (!best || !layout || layout.stepSeconds >= best.stepSeconds) break;
     best = layout;
   }
