@@ -9,6 +9,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra)
 include_directories(native)
 
+set(HUVM_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+if(HUVM_SANITIZE)
+  add_compile_options(-fsanitize=${HUVM_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${HUVM_SANITIZE})
+endif()
+
 add_subdirectory(native/portable)
 add_subdirectory(native/uvm_hooks)
 

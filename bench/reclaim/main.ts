@@ -4,7 +4,6 @@ import { UserError } from '../../src/errors.js';
 import { script } from '../../src/paths.js';
 import { formatSize } from '../../src/sizes.js';
 import { table } from '../../src/text.js';
-import { peakBytes } from '../../src/trace/trace.js';
 import { budgetFor } from '../runner.js';
 import { cleanUpOnSignals, type Job, Testbed } from '../testbed.js';
 import { traceWorkload } from '../workloads.js';
@@ -23,21 +22,22 @@ const site = { machine, donorGpus: [machine.gpus[DONOR].uuid] };
 async function fillCard(
   testbed: Testbed,
   sharedClock?: Job['sharedClock'],
-): Promise<{ ms: number; wasShared: boolean }> {
+): Promise<{ ms: number; lentBytes: number }> {
   const command = [process.execPath, script('bench/reclaim/owner.js'), String(DONOR)];
   const env = { CUDA_VISIBLE_DEVICES: String(DONOR) };
   const { failure, lines } = await testbed.run({ command, env, sharedClock, hook: { quiet: true } });
   if (failure) throw new UserError(`the donor's job ${failure}`);
-  return JSON.parse(lines[0]) as { ms: number; wasShared: boolean };
+  return JSON.parse(lines[0]) as { ms: number; lentBytes: number };
 }
 
 cleanUpOnSignals();
 const alone = await Testbed.with(site, fillCard);
-const rows = [['borrower', 'overflow', 'step ms', 'copy ms', 'usual wait ms', 'worst wait ms']];
+const rows = [['borrower', 'held', 'step ms', 'copy ms', 'usual wait ms', 'worst wait ms']];
 for (const { trace, stepMs, steadyMs, repeats } of BORROWERS) {
   const workload = traceWorkload(trace, { warmup: 0, repeats });
   const gpuMemory = budgetFor(workload, 1.5);
   const waits = [];
+  let heldBytes = 0;
   for (let phase = 0; phase < PHASES; phase++) {
     const [borrower, owner] = await Testbed.with(site, (testbed) =>
       Promise.all([
@@ -49,12 +49,13 @@ for (const { trace, stepMs, steadyMs, repeats } of BORROWERS) {
         fillCard(testbed, { participants: 2, index: 1, startMs: steadyMs + (phase * stepMs) / PHASES }),
       ]),
     );
-    if (!borrower.verified || !owner.wasShared) throw new UserError(`${trace} had wrong pages, or was not borrowing`);
+    if (!borrower.verified || owner.lentBytes === 0)
+      throw new UserError(`${trace} had wrong pages, or was not borrowing`);
+    heldBytes = owner.lentBytes - machine.gpus[DONOR].contextMemory;
     waits.push(owner.ms - alone.ms);
   }
   waits.sort((a, b) => a - b);
-  const overflow = peakBytes(workload.trace) - gpuMemory;
-  const figures = [stepMs, (1000 * overflow) / machine.gpus[DONOR].hostRate, waits[PHASES >> 1], waits[PHASES - 1]];
-  rows.push([trace, formatSize(overflow), ...figures.map((ms) => ms.toFixed(0))]);
+  const figures = [stepMs, (1000 * heldBytes) / machine.gpus[DONOR].hostRate, waits[PHASES >> 1], waits[PHASES - 1]];
+  rows.push([trace, formatSize(heldBytes), ...figures.map((ms) => ms.toFixed(0))]);
 }
 console.log(`Emulated clock. With no borrower the job fills its card in ${alone.ms.toFixed(0)} ms.\n${table(rows)}`);

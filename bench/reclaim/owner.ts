@@ -2,6 +2,7 @@
 import { loadDriver, startStopwatch, useDevice } from '../../src/cuda/driver.js';
 import { Nvml } from '../../src/peer/nvml.js';
 import { GiB } from '../../src/sizes.js';
+import { sum } from '../../src/sum.js';
 import { type Allocation, ReplayKernels } from '../replayer/kernel.js';
 
 const driver = loadDriver();
@@ -10,8 +11,11 @@ const nvml = new Nvml();
 const kernels = new ReplayKernels(driver, new Set(['use']));
 const total = new BigUint64Array(1);
 driver.cuMemGetInfo_v2(total);
-const isShared = (): boolean => (nvml.usage(Number(process.argv[2]))?.processes.size ?? 0) > 1;
-const wasShared = isShared();
+function lentBytes(): number {
+  const processes = [...(nvml.usage(Number(process.argv[2]))?.processes ?? [])];
+  return sum(processes, ([pid, bytes]) => (pid === process.pid ? 0 : bytes));
+}
+const lentAtFirst = lentBytes();
 
 /** On the emulated clock the hook talks to the daemon once in 1024 calls, and this makes that 4 ms. */
 function pass(): void {
@@ -26,6 +30,6 @@ while (blocks.length < Math.floor(Number(total[0]) / GiB)) {
   if (blocks.length % 4 === 0) pass();
 }
 do pass();
-while (isShared());
+while (lentBytes() > 0);
 for (const block of blocks) kernels.launch('use', 0, 0, [block]);
-console.log(JSON.stringify({ ms: lap(), wasShared }));
+console.log(JSON.stringify({ ms: lap(), lentBytes: lentAtFirst }));

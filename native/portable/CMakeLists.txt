@@ -1,8 +1,13 @@
 # For libraries that are loaded into jobs, which may run on glibc 2.31 and bring a libstdc++ of their own.
+add_library(portable INTERFACE)
+# A sanitizer must see the very calls that this would hide.
+if(HUVM_SANITIZE)
+  return()
+endif()
+
 add_library(old-glibc OBJECT old_glibc.cpp)
 set_target_properties(old-glibc PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
-add_library(portable INTERFACE)
 target_sources(portable INTERFACE $<TARGET_OBJECTS:old-glibc>)
 # Collecting unused sections drops the parts of libstdc++ that need the newest calls.
 target_link_options(portable INTERFACE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL LINKER:--gc-sections)

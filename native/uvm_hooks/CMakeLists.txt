@@ -1,4 +1,8 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(HUVM_SANITIZE)
+  # A sanitizer calls dlsym before any code that it has instrumented can run.
+  list(FILTER sources EXCLUDE REGEX dlsym)
+endif()
 add_library(huvm SHARED ${sources})
 target_include_directories(huvm PRIVATE .)
 # GCC 12 warns wrongly of an overlap in "text" + std::string.

@@ -16,12 +16,21 @@ import { scratchFile } from '../support/replays.js';
 export const MACHINE = { gpus: [{ count: 3, memory: '256m' }], nvlink: { switchRate: '375GB' } };
 export const COMPILER = [process.env.CXX ?? 'c++', ['-std=c++20', `-I${join(packageRoot, 'native')}`]] as const;
 
+/** Set by scripts/sanitize, which has built the hook and the emulator with these. */
+const SANITIZERS = process.env.HUVM_TEST_SANITIZERS;
+const sanitized = SANITIZERS && {
+  LD_PRELOAD: join(packageRoot, `build-${SANITIZERS}/lib/libhuvm.so`),
+  LD_LIBRARY_PATH: join(packageRoot, `build-${SANITIZERS}/emulator`),
+  ASAN_OPTIONS: 'verify_asan_link_order=0',
+};
+
 /** A job with a budget of 32 MiB, and no daemon unless `more` names one. */
 export const hooked = (more: Record<string, string> = {}) => ({
   LD_PRELOAD: hookLibrary,
   HUVM_SOCKET: scratchFile('nobody.sock'),
   HUVM_GPU_MEMORY: '32m',
   HUVM_HOST_MEMORY: '256m',
+  ...sanitized,
   ...more,
 });
 
@@ -29,6 +38,7 @@ export const hooked = (more: Record<string, string> = {}) => ({
 export function compiled(name: string) {
   const folder = mkdtempSync(join(tmpdir(), 'huvm-test-'));
   const inputs = [join(import.meta.dirname, `${name}.cpp`), join(emulatorFolder, 'libcuda.so.1'), '-ldl', '-pthread'];
+  if (SANITIZERS) inputs.push(`-fsanitize=${SANITIZERS}`);
   beforeAll(() => void execFileSync(COMPILER[0], [...COMPILER[1], ...inputs, '-o', join(folder, name)]));
   afterAll(() => rmSync(folder, { recursive: true }));
   return (args: (string | number)[], env: Record<string, string>) => {

@@ -42,13 +42,15 @@ struct Entry<kBody, kSymbol, kVariant> {
 
 // A template's instance cannot be given a C name, so the symbol is an indirect function that resolves to it.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define HUVM_EXPORT(symbol, body, variant)                                                     \
-  constexpr char symbol##Text[] = #symbol;                                                     \
-  using symbol##Entry = Entry<body, symbol##Text, Variant::variant>;                           \
-  extern "C" decltype(&symbol##Entry::call) symbol##Resolver() { return symbol##Entry::call; } \
-  extern "C" __attribute__((visibility("default"), ifunc(#symbol "Resolver")))                 \
-  std::remove_pointer_t<decltype(&symbol##Entry::call)>                                        \
-      symbol;                                                                                  \
+#define HUVM_EXPORT(symbol, body, variant)                                                      \
+  constexpr char symbol##Text[] = #symbol;                                                      \
+  using symbol##Entry = Entry<body, symbol##Text, Variant::variant>;                            \
+  extern "C" [[gnu::no_sanitize("thread")]] decltype(&symbol##Entry::call) symbol##Resolver() { \
+    return symbol##Entry::call;                                                                 \
+  }                                                                                             \
+  extern "C" __attribute__((visibility("default"), ifunc(#symbol "Resolver")))                  \
+  std::remove_pointer_t<decltype(&symbol##Entry::call)>                                         \
+      symbol;                                                                                   \
   [[maybe_unused]] const bool symbol##Enrolled = enrol(#symbol, reinterpret_cast<void*>(symbol##Entry::call))
 
 #define HUVM_DEFINE(Result, symbol, variant, ...) \

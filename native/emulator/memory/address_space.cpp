@@ -7,7 +7,12 @@ namespace {
 
 // A fixed address keeps runs alike.
 constexpr CUdeviceptr kHeapHint = 0x2000'0000'0000;
+#ifdef __SANITIZE_THREAD__
+// It leaves a process little more than a TiB of addresses.
+constexpr std::size_t kHeapBytes = std::size_t{128} << 30;
+#else
 constexpr std::size_t kHeapBytes = std::size_t{4} << 40;
+#endif
 constexpr int kReserveFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 CUdeviceptr reserveFromKernel(std::size_t bytes, std::size_t alignment, CUdeviceptr hint) {

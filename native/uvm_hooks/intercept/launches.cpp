@@ -22,7 +22,8 @@ void scan(const void* data, std::size_t bytes, Launch& launch) {
   };
   // Arguments run to kilobytes. An address's sixth byte has one of a few values, which rules out 16 offsets at a time.
   const __m128i lowest = _mm_set1_epi8(static_cast<char>(space.address >> 40));
-  const __m128i spread = _mm_set1_epi8(static_cast<char>(space.bytes >> 40));
+  const __m128i spread =
+      _mm_set1_epi8(static_cast<char>(((space.address + space.bytes) >> 40) - (space.address >> 40)));
   const std::size_t offsets = bytes - sizeof(CUdeviceptr) + 1;
   std::size_t at = 0;
   for (; at + 16 <= offsets; at += 16) {

@@ -91,7 +91,20 @@ void Link::exchange() {
   report(config().lockstep || now >= nextStats_);
   if (config().lockstep) daemon_.send(Message::sync);
   listen(Message::synced, config().lockstep ? now + kPatience : now);
-  if (!config().lockstep) goOnAlone(now);
+  config().lockstep ? finishDraining() : goOnAlone(now);
+}
+
+/// In lockstep no thread comes back a moment later, and a donor would wait a whole step more for its memory.
+void Link::finishDraining() {
+  Lock lock(pagingMutex());
+  Fences copies;
+  for (const Donor& donor : arena.tiers.donors()) {
+    if (donor.store.heldBytes() > donor.leaseBytes()) copies.add(donor.copies());
+  }
+  if (ended || copies.knownPassed()) return;
+  copies.await(lock);
+  lock.unlock();
+  report(true);
 }
 
 /// What a daemon has granted or taken lasts only while it is heard from.

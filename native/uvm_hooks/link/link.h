@@ -42,6 +42,7 @@ class Link {
   void report(bool withStats);
   void listen(Message until, Clock::time_point deadline);
   void apply(Message type, Reader& reader);
+  void finishDraining();
   void goOnAlone(Clock::time_point now);
   /// Runs `change` with the paging mutex, unless the context has ended.
   void steer(const std::function<void()>& change);

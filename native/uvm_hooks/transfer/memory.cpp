@@ -11,7 +11,12 @@ namespace huvm {
 namespace {
 
 constexpr CUdeviceptr kAddressHint = 0x5a0000000000;
+#ifdef __SANITIZE_THREAD__
+// It leaves a process little more than a TiB of addresses.
+constexpr std::size_t kAddressBytes = 128 * kGiB;
+#else
 constexpr std::size_t kAddressBytes = 8192 * kGiB;
+#endif
 
 std::atomic<CUdeviceptr> reservedBase{0};
 std::uint64_t mappingCalls = 0;
