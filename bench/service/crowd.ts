@@ -12,15 +12,19 @@ import { GiB, MiB } from '../../src/sizes.js';
 import { buildJob, Job } from '../chaos/job.js';
 import { atLeast, atMost, type Finding, note } from '../findings.js';
 
-const SCRAPES = 21;
 const SIDE_BY_SIDE = 8;
 /** A garbage collector gives memory back in its own time, and never to the byte. */
-const SETTLE = { ms: 120_000, tolerance: 1.1 };
+const TOLERANCE = 1.1;
 
 const megabytesOf = (pid: number): number =>
   (Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]) * 1024) / 1e6;
 
-export async function crowd(atOnce: number, inAll: number): Promise<Finding[]> {
+export async function crowd(
+  atOnce: number,
+  inAll: number,
+  { scrapes = 21, settleMs = 120_000 } = {},
+): Promise<Finding[]> {
+  process.setMaxListeners(0);
   const folder = mkdtempSync(join(tmpdir(), 'huvm-crowd-'));
   process.on('exit', () => rmSync(folder, { recursive: true, force: true }));
   const [program, socket, machine] = [buildJob(folder), join(folder, 'daemon'), loadMachine('hgx-h200')];
@@ -55,7 +59,7 @@ export async function crowd(atOnce: number, inAll: number): Promise<Finding[]> {
   const jobs = await each(atOnce, train);
   const scrapesMs = [];
   let [series, megabytes] = [Array<string>(), 0];
-  while (scrapesMs.length < SCRAPES) {
+  while (scrapesMs.length < scrapes) {
     const start = performance.now();
     series = await scrape();
     scrapesMs.push(performance.now() - start);
@@ -66,8 +70,8 @@ export async function crowd(atOnce: number, inAll: number): Promise<Finding[]> {
   await Promise.all(jobs.map(end));
 
   await each(inAll, (index) => train(index).then(end));
-  const most = SETTLE.tolerance * atFirst.megabytes;
-  for (let waited = 0; waited < 1000 || (waited < SETTLE.ms && megabytesOf(daemon.pid) > most); waited += 1000)
+  const most = TOLERANCE * atFirst.megabytes;
+  for (let waited = 0; waited < 1000 || (waited < settleMs && megabytesOf(daemon.pid) > most); waited += 1000)
     await sleep(1000);
   const findings = [
     atLeast(
@@ -75,8 +79,8 @@ export async function crowd(atOnce: number, inAll: number): Promise<Finding[]> {
       series.filter((line) => line.startsWith('huvm_job_info')).length,
       atOnce,
     ),
-    atMost('ms a scrape, the median', scrapesMs[SCRAPES >> 1], 100),
-    note('the slowest', scrapesMs[SCRAPES - 1]),
+    atMost('ms a scrape, the median', scrapesMs[scrapes >> 1], 100),
+    note('the slowest', scrapesMs[scrapes - 1]),
     atMost("MB of the daemon's memory", megabytes, 500),
     atMost(
       `the same after ${inAll} more jobs (${atFirst.megabytes.toFixed(0)} at first)`,

@@ -96,7 +96,7 @@ test("a user's own daemon lends the GPUs that are visible or named; an operator'
 test.each([
   [() => ['--gpu-memory', '16x', 'true'], 1, /"16x" is not a size/],
   [() => ['--gpu-memory', '16', 'true'], 1, /at least 2 MiB/],
-  [() => ['--mode', 'fast', 'true'], 1, /paged, in-place/],
+  [() => ['--mode', 'fast', 'true'], 1, /paged, check, in-place/],
   [() => ['--gpu-memroy', '1g', 'true'], 1, /unknown option.*--gpu-memory/],
   [() => [], 1, /no command/],
   [() => ['no-such\x1b[2J'], 127, /"no-such.*command not found/],

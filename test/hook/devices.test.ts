@@ -111,3 +111,19 @@ test('a context that the job releases ends then, although the hook borrows from 
   expect(active).toBe(0);
   expect((await daemon.heard()).stats.some(({ bytes }) => bytes.toPeer > 0)).toBe(true);
 });
+
+test("whatever its leases say, a borrower leaves room for a new job's context", async () => {
+  const daemon = await standIn([512 * MiB]);
+  const free = await boot(MACHINE).run(
+    ({ use, cu, alloc, nvml, words, MiB }) => {
+      use();
+      for (let block = 0; block < 70; block++) cu.MemsetD8Async(alloc(4 * MiB), 1, 1, 0);
+      const memory = words(0, 0, 0);
+      nvml.call.Init_v2();
+      nvml.call.DeviceGetMemoryInfo(nvml.get.DeviceGetHandleByIndex_v2(1), memory);
+      return Number(memory[1]) / MiB;
+    },
+    { env: hooked({ ...daemon.env, HUVM_HOST_MEMORY: '512m' }) },
+  );
+  expect(free).toBe(16);
+});

@@ -43,6 +43,14 @@ std::vector<DonorOffer> findDonors(const Card& card, int visibleDevices) {
 
 }  // namespace
 
+bool hasRoomOn(CUcontext context, std::size_t bytes) {
+  const InContext scope(context);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(driver().memGetInfo(&free, &total));
+  return free >= bytes + std::min(640 * kMiB, total / 16);
+}
+
 Card Card::inspect(CUcontext context, int visibleDevices) {
   const InContext scope(context);
   Card card{};

@@ -32,4 +32,8 @@ struct Card {
   static Card inspect(CUcontext context, int visibleDevices);
 };
 
+/// Budgets and leases can be granted before the last holder has let go. Whatever they say, enough must stay free on a
+/// GPU for the driver's own needs, and for a new job's context.
+bool hasRoomOn(CUcontext context, std::size_t bytes);
+
 }  // namespace huvm

@@ -91,21 +91,12 @@ FrameId Frames::addOnCard() {
     retired->retired = false;
     return id;
   }
-  if (!cardHasRoom()) return kNoFrame;
+  if (!hasRoomOn(card_.context, card_.frameBytes)) return kNoFrame;
   auto chunk = Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, card_.frameBytes, accessors_);
   if (!chunk) return kNoFrame;
   frames_.push_back({std::move(chunk), false});
   ++filled_;
   return id;
-}
-
-/// Whatever the budget says, the driver's own allocations must not find the card full.
-bool Frames::cardHasRoom() const {
-  const InContext scope(card_.context);
-  std::size_t free = 0;
-  std::size_t total = 0;
-  check(driver().memGetInfo(&free, &total));
-  return free >= card_.frameBytes + std::min(256 * kMiB, total / 64);
 }
 
 FrameId Frames::growOnHost() {
@@ -138,7 +129,7 @@ void Frames::release(FrameId frame) {
 bool Frames::refill(FrameId frame) {
   Chunk& chunk = *frames_[frame].chunk;
   if (chunk.isFilled()) return true;
-  if (!cardHasRoom() || !chunk.fill(accessors_)) return false;
+  if (!hasRoomOn(card_.context, card_.frameBytes) || !chunk.fill(accessors_)) return false;
   ++filled_;
   return true;
 }

@@ -104,7 +104,6 @@ class Frames {
     std::vector<Tenancy> tenancies{};
   };
 
-  [[nodiscard]] bool cardHasRoom() const;
   FrameId addOnCard();
 
   const Card& card_;

@@ -31,10 +31,13 @@ bool Donor::makeRoom(std::size_t bytes) {
   if (leaseBytes() < std::max(bytes, store.bytes())) return false;
   try {
     if (context_ == nullptr) open();
-    return !failed_ && store.makeRoom(bytes, leaseBytes_);
+    if (failed_) return false;
+    const std::size_t growth = store.growthFor(bytes, leaseBytes_);
+    if (growth > 0 && !hasRoomOn(context_, growth)) throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+    return store.makeRoom(bytes, leaseBytes_);
   } catch (const DriverError& error) {
     if (error.code == CUDA_ERROR_OUT_OF_MEMORY) {
-      // The donor's own job got there first. The next lease will say whether there is room again.
+      // Another job got there first. The next lease will say whether there is room again.
       leaseBytes_ = store.bytes();
     } else {
       say("dropping donor %s: a call failed there with CUDA error %d", offer_.uuid.c_str(), error.code);

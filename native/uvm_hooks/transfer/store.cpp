@@ -23,6 +23,10 @@ bool Store::makeRoom(std::size_t bytes, std::size_t limit) {
   return needed <= std::max(limit, bytes_) && growTo(needed, limit);
 }
 
+std::size_t Store::growthFor(std::size_t bytes, std::size_t limit) const {
+  return std::min(roundUp(excess(bytes, extents.spareBytes()), chunkBytes_), excess(limit, bytes_));
+}
+
 void Store::allow(CUdevice device) {
   if (std::ranges::count(accessors_, device) > 0) return;
   for (const auto& chunk : chunks_) chunk->allow({device});

@@ -18,6 +18,8 @@ class Store {
   bool growTo(std::size_t bytes, std::size_t limit);
   /// Grows until `bytes` are spare, likewise.
   bool makeRoom(std::size_t bytes, std::size_t limit);
+  /// By how much that would make it grow, at most.
+  [[nodiscard]] std::size_t growthFor(std::size_t bytes, std::size_t limit) const;
   void allow(CUdevice device);
   /// New chunks are no longer shown to the device.
   void forget(CUdevice device) { std::erase(accessors_, device); }

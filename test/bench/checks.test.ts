@@ -1,0 +1,30 @@
+// A quick share of the checks that need no GPU.
+import { dirname, join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { buildJob } from '../../bench/chaos/job.js';
+import { scriptFor } from '../../bench/chaos/script.js';
+import { Stage } from '../../bench/chaos/stage.js';
+import { crowd } from '../../bench/service/crowd.js';
+import { restarts } from '../../bench/service/restarts.js';
+import { scratchFile, smallTrace } from '../support/replays.js';
+
+test('jobs that come, go, stop and die leave no wrong byte, deadlock or memory, and the check can tell', async () => {
+  const folder = dirname(scratchFile('none'));
+  const stage = new Stage({ program: buildJob(folder), folder: join(folder, 'stage'), patienceMs: 60_000 });
+  onTestFinished(() => stage.close());
+  const verdicts = [];
+  for (const seed of [1, 2, 3, 4, 5]) verdicts.push(await stage.play(scriptFor(seed), { seed }));
+  expect(verdicts.flatMap(({ failure, logs }) => (failure ? [failure, logs] : []))).toEqual([]);
+  expect(verdicts.some(({ borrowed, reclaimed }) => borrowed && reclaimed)).toBe(true);
+  expect((await stage.play(scriptFor(1), { ignoreWaits: true })).failure).toMatch(/wrong pages|failed with/);
+});
+
+test('replays verify while the daemon is killed and restarted', async () => {
+  const findings = await restarts(3, [smallTrace(100)]);
+  expect(findings.map(({ ok }) => ok)).toEqual([true, true]);
+});
+
+test("a crowd's series come and go with it", async () => {
+  const findings = await crowd(20, 20, { scrapes: 1, settleMs: 0 });
+  expect(findings.filter(({ what }) => what.includes('series')).map(({ ok }) => ok)).toEqual([true, true]);
+});
