@@ -24,10 +24,13 @@ Ledger::Ledger(const Machine& machine)
 
 void Ledger::join() {
   for (int index = 0; index < kMaxProcesses; ++index) {
-    struct flock lock = lockOn(index);
-    if (fcntl(file_.descriptor, F_SETLK, &lock) != 0) continue;
+    // One lock claims the account. The other shows it alive, once its former owner's bytes are gone.
+    struct flock claim = lockOn(kMaxProcesses + index);
+    if (fcntl(file_.descriptor, F_SETLK, &claim) != 0) continue;
     own_ = new (&book_.accounts[index]) Account{};
     own_->pid = getpid();
+    struct flock life = lockOn(index);
+    fcntl(file_.descriptor, F_SETLK, &life);
     for (int opened = book_.opened; opened <= index;) book_.opened.compare_exchange_weak(opened, index + 1);
     return;
   }
@@ -59,7 +62,8 @@ void Ledger::give(Place place, std::uint64_t bytes) { own_->bytes[column(place)]
 std::uint64_t Ledger::used(Place place) const {
   std::uint64_t sum = 0;
   for (int index = 0; index < book_.opened; ++index) {
-    const std::uint64_t bytes = book_.accounts[index].bytes[column(place)];
+    // Read again, since the account may have changed hands in between.
+    const auto& bytes = book_.accounts[index].bytes[column(place)];
     if (bytes > 0 && alive(index)) sum += bytes;
   }
   return sum;
