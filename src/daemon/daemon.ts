@@ -102,7 +102,7 @@ export class Daemon {
   }
 
   tick(): void {
-    this.processes.forgetEnded();
+    this.processes.forgetEnded(new Set([...this.lender.tenants].map(({ peer }) => peer.pid)));
     this.door.tick();
     if (this.listeners.size > 0) void this.rebalance();
   }

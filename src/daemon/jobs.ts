@@ -27,7 +27,10 @@ export class JobProcesses {
     return this.known.size > 0;
   }
 
-  forgetEnded(): void {
-    for (const [pid, { startTime }] of this.known) if (!isRunning(pid, startTime)) this.known.delete(pid);
+  /** A process that is still connected needs no look at /proc. */
+  forgetEnded(connected: Set<number>): void {
+    for (const [pid, { startTime }] of this.known) {
+      if (!connected.has(pid) && !isRunning(pid, startTime)) this.known.delete(pid);
+    }
   }
 }

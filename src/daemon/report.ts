@@ -13,18 +13,30 @@ export function welcomeOf({ gpus, lender }: Daemon): Welcome {
 }
 
 function contextOf({ hello, policy, peer, stats, leases, activity }: Tenant): ContextStatus {
-  const { budgetBytes, liveBytes, peakBytes, cardBytes, hostBytes } = stats;
-  const { launches, faults, mappingCalls, bytes, planId } = stats;
-  const { state, busy, prefetches, stallNs, donorTraffic, hostLimitBytes } = stats;
   return {
-    ...{ pid: peer.pid, gpu: hello.gpu, policy, state, busy, prefetches, stallNs, donorTraffic, hostLimitBytes },
-    ...{ budgetBytes, liveBytes, peakBytes, cardBytes, hostBytes, launches, faults, mappingCalls, bytes, planId },
-    ...{
-      weight: hello.weight,
-      idle: activity.isIdle(performance.now()),
-      stallShare: activity.stallShare,
-      thrashing: activity.thrashing,
-    },
+    pid: peer.pid,
+    gpu: hello.gpu,
+    policy,
+    weight: hello.weight,
+    state: stats.state,
+    busy: stats.busy,
+    budgetBytes: stats.budgetBytes,
+    hostLimitBytes: stats.hostLimitBytes,
+    liveBytes: stats.liveBytes,
+    peakBytes: stats.peakBytes,
+    cardBytes: stats.cardBytes,
+    hostBytes: stats.hostBytes,
+    launches: stats.launches,
+    faults: stats.faults,
+    prefetches: stats.prefetches,
+    stallNs: stats.stallNs,
+    mappingCalls: stats.mappingCalls,
+    bytes: stats.bytes,
+    donorTraffic: stats.donorTraffic,
+    planId: stats.planId,
+    idle: activity.isIdle(performance.now()),
+    stallShare: activity.stallShare,
+    thrashing: activity.thrashing,
     donors: hello.donors.map(({ gpu, loopbackBytes }, place) => ({
       gpu,
       loopback: loopbackBytes > 0,

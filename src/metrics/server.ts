@@ -2,42 +2,10 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { Counter, Gauge, Registry } from 'prom-client';
+import { Registry } from 'prom-client';
 import { messageOf, UserError } from '../errors.js';
 import type { Status } from '../protocol/control.js';
-import { printable } from '../text.js';
-import { CONTEXT_METRICS, DAEMON_METRICS, GPU_METRICS, type Labels, type Metric } from './metrics.js';
-
-async function renderMetrics(status: Status): Promise<string> {
-  const registry = new Registry();
-  function add<T>(metrics: Metric<T>[], items: [Labels, T][]): void {
-    for (const { name, help, read } of metrics) {
-      const samples = items.flatMap(([labels, item]) =>
-        read(item).map(([more, value]) => ({ labels: { ...labels, ...more }, value })),
-      );
-      // A metric without labels would start out with a sample of 0.
-      const labelNames = Object.keys(samples[0]?.labels ?? { UUID: '' });
-      const settings = { name, help, labelNames, registers: [registry] };
-      const metric = name.endsWith('_total') ? new Counter(settings) : new Gauge(settings);
-      for (const { labels, value } of samples) metric.inc(labels, value);
-    }
-  }
-  add(DAEMON_METRICS, [[{}, status]]);
-  add(
-    GPU_METRICS,
-    status.gpus.map((gpu) => [{ UUID: gpu.uuid }, gpu]),
-  );
-  add(
-    CONTEXT_METRICS,
-    status.jobs.flatMap(({ job, uid, contexts }) =>
-      contexts.map((context): [Labels, typeof context & { uid: number }] => [
-        { job_id: printable(job), pid: String(context.pid), UUID: context.gpu },
-        { ...context, uid },
-      ]),
-    ),
-  );
-  return registry.metrics();
-}
+import { renderMetrics } from './render.js';
 
 /** Returns the URL. `trouble` says why the daemon is not healthy. */
 export async function serveMetrics(

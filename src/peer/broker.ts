@@ -32,54 +32,50 @@ const SLACK = 1 / 32;
 /** A lease within this of its fair size is left alone, because a change may cost the borrower a new plan. */
 const TOLERANCE = 1 / 16;
 
-/** What these loans may add up to. */
-function limitOf(offer: Offer, loans: Loan[], slack = 0): number {
-  const contexts = sum(loans, (loan) => (loan.hasContext ? 0 : offer.contextBytes));
-  return Math.max(0, Math.min(offer.maxBytes, offer.spareBytes * (1 - slack) - contexts));
+/** What loans may add up to, once that many new contexts are paid for. */
+function limitOf(offer: Offer, contexts: number, slack = 0): number {
+  return Math.max(0, Math.min(offer.maxBytes, offer.spareBytes * (1 - slack) - contexts * offer.contextBytes));
 }
 
 /** Divides one donor. `totals` is what each borrower has of its need from other donors, and is brought up to date. */
 function divide(offer: Offer, loans: Loan[], needs: number[], totals: number[]): number[] {
   const shares = loans.map(() => 0);
-  const limit = (members: number[]): number =>
-    limitOf(
-      offer,
-      members.map((at) => loans[at]),
-      SLACK,
-    );
-  // A borrower is let in only while all would get more than its context takes.
-  const admit = (members: number[], candidates: number[], taken: number): number[] =>
-    candidates.reduce((admitted, at) => {
-      const more = [...admitted, at];
-      const least = loans[at].hasContext ? PAGE_BYTES : Math.min(offer.contextBytes, offer.maxBytes / more.length);
-      return limit(more) - taken >= Math.floor(least) * more.length ? more : admitted;
-    }, members);
+  const members: number[] = [];
+  let contexts = 0;
+  /** A borrower is let in only while all would get more than its context takes. Returns what is left to share. */
+  function admit(candidates: number[], taken: number): number {
+    for (const at of candidates) {
+      const [count, more] = [members.length + 1, Number(!loans[at].hasContext)];
+      const least = more ? Math.min(offer.contextBytes, offer.maxBytes / count) : PAGE_BYTES;
+      if (limitOf(offer, contexts + more, SLACK) - taken < Math.floor(least) * count) continue;
+      members.push(at);
+      contexts += more;
+    }
+    return Math.max(0, limitOf(offer, contexts, SLACK) - taken);
+  }
 
   const allowed = [...loans.keys()].filter((at) => loans[at].allowed);
-  const needy = admit(
-    [],
-    allowed.filter((at) => needs[at] > 0),
-    0,
-  );
-  const vessels = needy.map((at) => ({ level: totals[at], top: needs[at] }));
-  pour(limit(needy), vessels).forEach((bytes, place) => {
-    shares[needy[place]] = bytes;
-    totals[needy[place]] += bytes;
+  const needy = allowed.filter((at) => needs[at] > 0);
+  const forNeeds = admit(needy, 0);
+  const vessels = members.map((at) => ({ level: totals[at], top: needs[at] }));
+  pour(forNeeds, vessels).forEach((bytes, place) => {
+    shares[members[place]] = bytes;
+    totals[members[place]] += bytes;
   });
 
   // The rest is handed out unasked: a job outgrows its card faster than it could ask. The newest is the likeliest to.
-  const taken = sum(shares, Number);
-  const members = admit(needy, allowed.filter((at) => needs[at] === 0).reverse(), taken);
-  for (const at of members) shares[at] += Math.max(0, limit(members) - taken) / members.length;
+  const rest = admit(allowed.filter((at) => needs[at] === 0).reverse(), sum(shares, Number));
+  for (const at of members) shares[at] += rest / members.length;
   return shares;
 }
 
 /** Moves one donor's leases to their shares, as far as others have let go of the memory, and only if it is worth it. */
 function settle(offer: Offer, loans: Loan[], shares: number[]): number[] {
-  const leased = (leases: number[]): Loan[] => loans.filter((_, at) => leases[at] > 0);
+  const contextsFor = (leases: number[]): number =>
+    loans.filter((loan, at) => leases[at] > 0 && !loan.hasContext).length;
   const overdue = sum([...loans.keys()], (at) => Math.max(0, loans[at].heldBytes - shares[at]));
   const wanted = sum([...loans.keys()], (at) => Math.max(0, shares[at] - loans[at].heldBytes));
-  const unshared = Math.max(0, limitOf(offer, leased(shares), SLACK) - sum(shares, Number));
+  const unshared = Math.max(0, limitOf(offer, contextsFor(shares), SLACK) - sum(shares, Number));
   const part = wanted > 0 ? Math.max(0, 1 - Math.max(0, overdue - unshared) / wanted) : 0;
   const next = shares.map((share, at) => {
     const held = Math.min(share, loans[at].heldBytes);
@@ -89,7 +85,7 @@ function settle(offer: Offer, loans: Loan[], shares: number[]): number[] {
   const present = loans.map((loan) => (loan.allowed ? loan.leaseBytes : 0));
   const committed = sum([...loans.keys()], (at) => Math.max(present[at], loans[at].heldBytes));
   const near = next.every((bytes, at) => Math.abs(bytes - present[at]) <= TOLERANCE * bytes);
-  return near && committed <= limitOf(offer, leased(present)) ? present : next;
+  return near && committed <= limitOf(offer, contextsFor(present)) ? present : next;
 }
 
 /** The next lease of each borrower on each donor. Needs are met first, the least served borrower before the others. */

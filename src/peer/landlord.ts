@@ -1,8 +1,9 @@
 // Keeps every tenant's budget and host limit in step with its card, its neighbours and the operator's limits.
+import { groupBy } from '../group-by.js';
 import { sum } from '../sum.js';
 import { divideCard, fairShares, type Claim } from './budgets.js';
 import { membersOf, type Quotas } from './quotas.js';
-import { groupBy, leftOver } from './shares.js';
+import { leftOver } from './shares.js';
 import { headroomOf, type Survey } from './spare.js';
 import type { Tenant } from './tenant.js';
 import type { Gpu } from './topology.js';

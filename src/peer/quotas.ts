@@ -1,5 +1,6 @@
 // The operator's limits, and how they sort tenants into users and jobs.
-import { groupBy, type Member } from './shares.js';
+import { groupBy } from '../group-by.js';
+import type { Member } from './shares.js';
 import type { Tenant } from './tenant.js';
 
 export interface Quota {

@@ -1,4 +1,5 @@
 // Weighted fair shares of some bytes: among users, then among each user's jobs, then among each job's contexts.
+import { groupBy } from '../group-by.js';
 import { sum } from '../sum.js';
 
 export interface Vessel {
@@ -11,13 +12,11 @@ export interface Vessel {
 /** Pours `bytes` into vessels, the lowest first, each up to its top. Returns what each one gets. */
 export function pour(bytes: number, vessels: Vessel[]): number[] {
   // The surface widens where the line reaches a vessel's level, and narrows at its top.
-  const edges = vessels
-    .filter(({ level, top }) => level < top)
-    .flatMap(({ level, top, weight = 1 }) => [
-      { at: level / weight, widens: weight },
-      { at: top / weight, widens: -weight },
-    ])
-    .sort((a, b) => a.at - b.at);
+  const edges = [];
+  for (const { level, top, weight = 1 } of vessels) {
+    if (level < top) edges.push({ at: level / weight, widens: weight }, { at: top / weight, widens: -weight });
+  }
+  edges.sort((a, b) => a.at - b.at);
   let [line, width, left] = [0, 0, bytes];
   for (const { at, widens } of edges) {
     const needed = (at - line) * width;
@@ -42,15 +41,6 @@ export interface Group {
 /** A context. All members are equally deep in groups, and name the outermost first. */
 export interface Member {
   groups: Group[];
-}
-
-export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K, T[]> {
-  const groups = new Map<K, T[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (groups.get(key)?.push(item) === undefined) groups.set(key, [item]);
-  }
-  return groups;
 }
 
 /** Raises the members' levels towards their tops, until all add up to `bytes` or their groups are full. None falls. */

@@ -21,16 +21,16 @@ test("a job's series show its paging, keep its name as text, and end with it", a
   const text = await eventually(async () => {
     const text = await metrics();
     const value = (name: string, more = '') =>
-      Number(text.split(`\nhuvm_job_${name}{${labels}${more}} `)[1]?.split('\n')[0]);
+      Number(text.split(`\nhuvm_job_${name}{${more}${labels}} `)[1]?.split('\n')[0]);
     expect(value('faults_total')).toBeGreaterThan(0);
-    expect(value('held_bytes', ',tier="peer"')).toBe(32 * MiB);
-    expect(value('held_bytes', ',tier="host"')).toBeGreaterThanOrEqual(32 * MiB);
-    expect(value('moved_bytes_total', ',tier="host",direction="out"')).toBeGreaterThanOrEqual(32 * MiB);
-    expect(value('lease_bytes', `,donor="${machine.gpus[1].uuid}"`)).toBe(32 * MiB);
+    expect(value('held_bytes', 'tier="peer",')).toBe(32 * MiB);
+    expect(value('held_bytes', 'tier="host",')).toBeGreaterThanOrEqual(32 * MiB);
+    expect(value('moved_bytes_total', 'tier="host",direction="out",')).toBeGreaterThanOrEqual(32 * MiB);
+    expect(value('lease_bytes', `donor="${machine.gpus[1].uuid}",`)).toBe(32 * MiB);
     const over = (link: string, gpu: number) =>
-      value('link_bytes_total', `,link="${link}",via="${machine.gpus[gpu].uuid}",direction="out"`);
-    expect(over('nvlink', 1)).toBe(value('moved_bytes_total', ',tier="peer",direction="out"'));
-    expect(over('pcie', 0) + (over('pcie', 1) || 0)).toBe(value('moved_bytes_total', ',tier="host",direction="out"'));
+      value('link_bytes_total', `link="${link}",via="${machine.gpus[gpu].uuid}",direction="out",`);
+    expect(over('nvlink', 1)).toBe(value('moved_bytes_total', 'tier="peer",direction="out",'));
+    expect(over('pcie', 0) + (over('pcie', 1) || 0)).toBe(value('moved_bytes_total', 'tier="host",direction="out",'));
     expect(value('stall_seconds_total')).toBeGreaterThan(0);
     return text;
   });

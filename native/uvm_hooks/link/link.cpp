@@ -46,8 +46,15 @@ void Link::start() {
   thread_ = startThread([this] {
     pthread_setname_np(pthread_self(), "huvm");
     const BesideCapture relaxed;
-    for (; !stopped_; exchange()) std::this_thread::sleep_for(hurried_ ? 1ms : 10ms);
+    for (; !stopped_; exchange()) std::this_thread::sleep_for(pause());
   });
+}
+
+/// A server may have hundreds of idle jobs, whose threads should not keep its cores awake.
+Clock::duration Link::pause() {
+  const std::lock_guard talking(talking_);
+  if (hurried_) return 1ms;
+  return Clock::now() < activeAt_ + 1s ? 10ms : 50ms;
 }
 
 void Link::stop() {
@@ -145,7 +152,9 @@ void Link::report(bool withStats) {
   const bool starting = !streaming_ && daemon_.isOpen() && arena.pager.pressured();
   const std::string snapshot = starting ? arena.snapshot() : "";
   const Holdings now = holdings();
-  withStats = std::exchange(reported_, now) != now || withStats;
+  const bool changed = std::exchange(reported_, now) != now;
+  if (changed || arena.calls != callsAtStats_) activeAt_ = Clock::now();
+  withStats = withStats || changed;
   const std::string counts = withStats || starting || !records.empty() ? stats() : "";
   const bool wasStreaming = std::exchange(streaming_, streaming_ || starting);
   arena.journal.on = streaming_ || recorder_.isOpen();

@@ -42,6 +42,7 @@ class Link {
   void report(bool withStats);
   void listen(Message until, Clock::time_point deadline);
   void apply(Message type, Reader& reader);
+  Clock::duration pause();
   void finishDraining();
   void goOnAlone(Clock::time_point now);
   /// Runs `change` with the paging mutex, unless the context has ended.
@@ -65,6 +66,8 @@ class Link {
   std::uint64_t callsAtStats_ = 0;
   std::uint64_t callsAtExchange_ = 0;
   Clock::time_point nextConnect_;
+  /// When the job last made a call, or what it holds changed.
+  Clock::time_point activeAt_;
   Clock::time_point nextStats_;
   Clock::time_point leasesEnd_ = Clock::time_point::max();
   Clock::time_point suspensionEnd_ = Clock::time_point::max();
