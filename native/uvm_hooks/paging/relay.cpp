@@ -1,7 +1,6 @@
 #include "paging/relay.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace huvm {
 namespace {
@@ -22,7 +21,8 @@ std::vector<CUdeviceptr> Relay::pass(Named own) {
   std::vector<CUdeviceptr> inherited;
   if (own.smallIds.empty()) return inherited;
   std::vector<std::uint64_t> firstFor = own.smallIds;
-  for (Entry& entry : std::views::reverse(recent_)) {
+  for (auto at = recent_.rbegin(); at != recent_.rend(); ++at) {
+    Entry& entry = *at;
     const bool isBuilder = overlap(entry.firstFor, own.smallIds);
     if (!isBuilder && !(entry.at + kKernels >= clock_ && overlap(entry.named.smallIds, own.smallIds))) continue;
     if (isBuilder) entry.sharedAt = clock_;

@@ -122,7 +122,7 @@ bool Suspension::load() {
     if (cargo.backing) tiers_.load(cargo, frames.chunk(frame).extent());
   }
   std::vector<FrameId> order = frames.forBlocks();
-  std::ranges::stable_partition(order, [&](FrameId frame) { return !frames.isEmpty(frame); });
+  std::stable_partition(order.begin(), order.end(), [&](FrameId frame) { return !frames.isEmpty(frame); });
   for (const FrameId frame : order) {
     const bool allowed = frames.cardBytes() + card_.frameBytes <= card_.budgetBytes;
     if (!frames.chunk(frame).isFilled() && !(allowed && frames.refill(frame))) {
