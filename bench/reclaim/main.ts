@@ -4,6 +4,7 @@ import { UserError } from '../../src/errors.js';
 import { script } from '../../src/paths.js';
 import { formatSize } from '../../src/sizes.js';
 import { table } from '../../src/text.js';
+import { mean } from '../measure.js';
 import { budgetFor } from '../runner.js';
 import { cleanUpOnSignals, type Job, Testbed } from '../testbed.js';
 import { traceWorkload } from '../workloads.js';
@@ -12,8 +13,8 @@ const DONOR = 1;
 const PHASES = 5;
 /** Each borrower follows its plan by `steadyMs`, and goes on for some seconds more. */
 const BORROWERS = [
-  { trace: 'resnet101', stepMs: 160, steadyMs: 4000, repeats: 9 },
-  { trace: 'gpt2', stepMs: 210, steadyMs: 9000, repeats: 8 },
+  { trace: 'resnet101', steadyMs: 4000, repeats: 9 },
+  { trace: 'gpt2', steadyMs: 9000, repeats: 8 },
 ];
 
 const machine = loadMachine('hgx-h200');
@@ -33,19 +34,17 @@ async function fillCard(
 cleanUpOnSignals();
 const alone = await Testbed.with(site, fillCard);
 const rows = [['borrower', 'held', 'step ms', 'copy ms', 'usual wait ms', 'worst wait ms']];
-for (const { trace, stepMs, steadyMs, repeats } of BORROWERS) {
+for (const { trace, steadyMs, repeats } of BORROWERS) {
   const workload = traceWorkload(trace, { warmup: 0, repeats });
-  const gpuMemory = budgetFor(workload, 1.5);
+  const setting = { hook: { gpuMemory: budgetFor(workload, 1.5) }, env: { CUDA_VISIBLE_DEVICES: '0' } };
+  const undisturbed = await Testbed.with(site, (testbed) => traceWorkload(trace).measure(testbed, setting));
+  const stepMs = mean(undisturbed.repeatsMs);
   const waits = [];
   let heldBytes = 0;
   for (let phase = 0; phase < PHASES; phase++) {
     const [borrower, owner] = await Testbed.with(site, (testbed) =>
       Promise.all([
-        workload.measure(testbed, {
-          hook: { gpuMemory },
-          env: { CUDA_VISIBLE_DEVICES: '0' },
-          sharedClock: { participants: 2, index: 0 },
-        }),
+        workload.measure(testbed, { ...setting, sharedClock: { participants: 2, index: 0 } }),
         fillCard(testbed, { participants: 2, index: 1, startMs: steadyMs + (phase * stepMs) / PHASES }),
       ]),
     );
