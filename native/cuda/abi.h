@@ -20,6 +20,8 @@ using CUmodule = struct CUmod_st*;
 using CUarray = struct CUarray_st*;
 using CUgraph = struct CUgraph_st*;
 using CUgraphExec = struct CUgraphExec_st*;
+using CUgraphNode = struct CUgraphNode_st*;
+using CUuserObject = struct CUuserObject_st*;
 using CUmemoryPool = struct CUmemPoolHandle_st*;
 
 constexpr CUresult CUDA_SUCCESS = 0;
@@ -35,6 +37,7 @@ constexpr CUresult CUDA_ERROR_NOT_FOUND = 500;
 constexpr CUresult CUDA_ERROR_NOT_READY = 600;
 constexpr CUresult CUDA_ERROR_ILLEGAL_ADDRESS = 700;
 constexpr CUresult CUDA_ERROR_NOT_SUPPORTED = 801;
+constexpr CUresult CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901;
 constexpr CUresult CUDA_ERROR_UNKNOWN = 999;
 
 // Handles and markers that are small numbers in a pointer's place.
@@ -47,6 +50,22 @@ constexpr std::uintptr_t CU_LAUNCH_PARAM_BUFFER_SIZE = 2;
 constexpr unsigned CU_STREAM_NON_BLOCKING = 1;
 constexpr unsigned CU_EVENT_DISABLE_TIMING = 2;
 constexpr int CU_STREAM_CAPTURE_MODE_RELAXED = 2;
+constexpr int CU_STREAM_CAPTURE_STATUS_ACTIVE = 1;
+constexpr int CU_GRAPH_NODE_TYPE_KERNEL = 0;
+constexpr int CU_GRAPH_NODE_TYPE_MEMCPY = 1;
+constexpr int CU_GRAPH_NODE_TYPE_MEMSET = 2;
+constexpr int CU_GRAPH_NODE_TYPE_HOST = 3;
+constexpr int CU_GRAPH_NODE_TYPE_GRAPH = 4;
+constexpr int CU_GRAPH_NODE_TYPE_EMPTY = 5;
+constexpr int CU_GRAPH_NODE_TYPE_WAIT_EVENT = 6;
+constexpr int CU_GRAPH_NODE_TYPE_EVENT_RECORD = 7;
+constexpr int CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL = 8;
+constexpr int CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT = 9;
+constexpr int CU_GRAPH_NODE_TYPE_MEM_ALLOC = 10;
+constexpr int CU_GRAPH_NODE_TYPE_MEM_FREE = 11;
+constexpr int CU_GRAPH_NODE_TYPE_BATCH_MEM_OP = 12;
+constexpr unsigned CU_GRAPH_USER_OBJECT_MOVE = 1;
+constexpr unsigned CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1;
 constexpr int CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID = 134;
 constexpr int CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6;
 constexpr int CU_MEM_ALLOCATION_TYPE_PINNED = 1;
@@ -140,6 +159,50 @@ struct CUDA_MEMCPY3D {
   void* reserved1;
   std::size_t dstPitch, dstHeight;
   std::size_t WidthInBytes, Height, Depth;
+};
+
+/// The first version of the calls that take this ends it after `extra`.
+struct CUDA_KERNEL_NODE_PARAMS {
+  CUfunction func;
+  unsigned gridDimX, gridDimY, gridDimZ;
+  unsigned blockDimX, blockDimY, blockDimZ;
+  unsigned sharedMemBytes;
+  void** kernelParams;
+  void** extra;
+  CUkernel kern;
+  CUcontext ctx;
+};
+
+struct CUDA_MEMSET_NODE_PARAMS {
+  CUdeviceptr dst;
+  std::size_t pitch;
+  unsigned value, elementSize;
+  std::size_t width, height;
+};
+
+struct CUDA_MEMCPY_NODE_PARAMS {
+  int flags, reserved;
+  CUcontext copyCtx;
+  CUDA_MEMCPY3D copyParams;
+};
+
+struct CUstreamBatchMemOpParams {
+  std::uint64_t pad[6];
+};
+
+struct CUDA_BATCH_MEM_OP_NODE_PARAMS {
+  CUcontext ctx;
+  unsigned count;
+  CUstreamBatchMemOpParams* paramArray;
+  unsigned flags;
+};
+
+/// In cuda.h, `reserved1` is one member of a union of all the types' parameters.
+struct CUgraphNodeParams {
+  int type;
+  int reserved0[3];
+  long long reserved1[29];
+  long long reserved2;
 };
 
 }  // namespace huvm
