@@ -115,13 +115,59 @@ export function mapped(bytes, location, devices = [0]) {
 export function replayKernel(name = 'huvm_replay_7') {
   const handle = get.ModuleGetFunction(get.ModuleLoadData('ptx'), name);
   const errors = get.MemHostAlloc(8, 0);
-  // Two words of `extra` point into this, which the closure keeps alive: the arguments, and then their size.
+  // The arguments and then their size. The closures keep all three arrays alive.
   const buffer = words(...Array(3 + 160 * 3).fill(0), 3864);
-  const launch = (on, ms, ...entries) => {
+  const start = addressOf(buffer);
+  const extra = words(1, start, 2, start + 3864, 0);
+  const pointers = words(start, start + 8, start + 16, start + 24);
+  const set = (ms, entries) => {
     const fields = entries.flatMap(([address, bytes, expect, write]) => [address, bytes, write * 2 ** 32 + expect]);
     buffer.set(words(errors, ms * 1e6, entries.length, ...fields));
-    const start = addressOf(buffer);
-    cu.LaunchKernel(handle, 1, 1, 1, 1, 1, 1, 0, on, 0, words(1, start, 2, start + 3864, 0));
   };
-  return { handle, launch, mismatches: () => peek(errors) };
+  const oneThread = [2 ** 32 + 1, 2 ** 32 + 1, 2 ** 32 + 1, 0];
+  return {
+    handle,
+    mismatches: () => peek(errors),
+    launch(on, ms, ...entries) {
+      set(ms, entries);
+      cu.LaunchKernel(handle, 1, 1, 1, 1, 1, 1, 0, on, 0, extra);
+    },
+    launchMultiDevice(on, ms, ...entries) {
+      set(ms, entries);
+      cu.LaunchCooperativeKernelMultiDevice(words(handle, ...oneThread, on, addressOf(pointers)), 1, 0);
+    },
+    /** A CUDA_KERNEL_NODE_PARAMS, which holds until the next use of this kernel. */
+    nodeParams(ms, ...entries) {
+      set(ms, entries);
+      return words(handle, ...oneThread, addressOf(pointers), 0, 0, 0);
+    },
+  };
+}
+
+/** The CUDA_MEMCPY3D of a linear copy between unified addresses. */
+export function copyParams(to, from, bytes) {
+  const side = (address) => [0, 0, 0, 0, 4, 0, address, 0, 0, 0, 0];
+  return words(...side(from), ...side(to), bytes, 1, 1);
+}
+
+/** The CUDA_MEMSET_NODE_PARAMS that sets bytes. */
+export const memsetParams = (to, value, bytes) => words(to, 0, 2 ** 32 + value, bytes, 1);
+
+/** Returns the graph of what `body` queues. The modes are 0 for global, 1 for thread-local and 2 for relaxed. */
+export function capture(on, body, mode = 0) {
+  const graph = words(0);
+  cu.StreamBeginCapture_v2(on, mode);
+  body();
+  cu.StreamEndCapture(on, graph);
+  return Number(graph[0]);
+}
+
+export const instantiate = (graph) => get.GraphInstantiateWithFlags(graph, 0);
+
+export function nodesOf(graph) {
+  const count = words(0);
+  cu.GraphGetNodes(graph, 0, count);
+  const nodes = new BigUint64Array(Number(count[0]));
+  if (nodes.length > 0) cu.GraphGetNodes(graph, nodes, count);
+  return Array.from(nodes, Number);
 }

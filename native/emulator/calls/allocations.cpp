@@ -1,3 +1,4 @@
+#include "emulator/driver/capture.h"
 #include "emulator/driver/entry.h"
 
 namespace huvm::emulator {
@@ -12,6 +13,7 @@ void addHostRegion(Region::Kind kind, Context& context, std::shared_ptr<Memory> 
 }
 
 std::shared_ptr<Memory> hostMemory(const Context& context, std::size_t bytes) {
+  requireUnsafeCallsAllowed();
   require(bytes > 0, "the size is 0");
   return std::make_shared<Memory>(driver().ledger, driver().machine.hostNear(context.gpu), bytes);
 }
@@ -20,6 +22,7 @@ void removeHostRegion(Region::Kind kind, const void* pointer, CUresult otherwise
   const Region* region = driver().live(addressOf(pointer));
   require(region != nullptr && region->kind == kind && region->address == addressOf(pointer),
           "not the start of such host memory", otherwise);
+  requireUnsafeCallsAllowed();
   driver().waitFor(driver().current());
   driver().addresses.remove(addressOf(pointer));
 }
@@ -36,6 +39,7 @@ HUVM_CALL(cuMemGetInfo_v2, std::size_t* free, std::size_t* total) {
 HUVM_CALL(cuMemAlloc_v2, CUdeviceptr* address, std::size_t bytes) {
   Context& context = driver().current();
   require(address != nullptr && bytes > 0, "no address, or the size is 0");
+  requireUnsafeCallsAllowed();
   const Costs& costs = driver().machine.costs;
   driver().spend(costs.create + costs.map + costs.setAccess);
   Region& region = driver().allocate(Region::Kind::kAlloc, context.gpu, bytes);
@@ -53,6 +57,7 @@ HUVM_CALL(cuMemAllocPitch_v2, CUdeviceptr* address, std::size_t* pitch, std::siz
 
 HUVM_CALL(cuMemFree_v2, CUdeviceptr address) {
   const Context& context = driver().current();
+  requireUnsafeCallsAllowed();
   if (address != 0) driver().free(address, nullptr);
   requireHealthy(context);
 }

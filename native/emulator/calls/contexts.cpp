@@ -1,3 +1,4 @@
+#include "emulator/driver/capture.h"
 #include "emulator/driver/entry.h"
 
 namespace huvm::emulator {
@@ -103,6 +104,7 @@ HUVM_CALL(cuCtxGetDevice, CUdevice* device) { cuCtxGetDevice_v2Body(device, null
 
 HUVM_CALL(cuCtxSynchronize_v2, CUcontext handle) {
   const Context& context = handle != nullptr ? alive(handle) : driver().current();
+  requireUncaptured(context);
   driver().waitFor(context);
   requireHealthy(context);
 }

@@ -16,12 +16,6 @@ Side inContext(Side side, CUcontext handle) {
   return side;
 }
 
-Side pitched(int type, const void* host, CUdeviceptr device, size_t offset, size_t pitch, size_t height) {
-  require(type == CU_MEMORYTYPE_HOST || type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED,
-          "the emulator has no arrays");
-  return {(type == CU_MEMORYTYPE_HOST ? addressOf(host) : device) + offset, type, pitch, pitch * height};
-}
-
 void copy2D(const CUDA_MEMCPY2D& c, Form form, CUstream stream) {
   copy(pitched(c.dstMemoryType, c.dstHost, c.dstDevice, c.dstY * c.dstPitch + c.dstXInBytes, c.dstPitch, 0),
        pitched(c.srcMemoryType, c.srcHost, c.srcDevice, c.srcY * c.srcPitch + c.srcXInBytes, c.srcPitch, 0),
@@ -30,10 +24,8 @@ void copy2D(const CUDA_MEMCPY2D& c, Form form, CUstream stream) {
 
 /// CUDA_MEMCPY3D_PEER is the same, with contexts in the reserved fields.
 void copy3D(const CUDA_MEMCPY3D& c, bool peer, Form form, CUstream stream) {
-  Side to = pitched(c.dstMemoryType, c.dstHost, c.dstDevice,
-                    (c.dstZ * c.dstHeight + c.dstY) * c.dstPitch + c.dstXInBytes, c.dstPitch, c.dstHeight);
-  Side from = pitched(c.srcMemoryType, c.srcHost, c.srcDevice,
-                      (c.srcZ * c.srcHeight + c.srcY) * c.srcPitch + c.srcXInBytes, c.srcPitch, c.srcHeight);
+  Side to = targetOf(c);
+  Side from = sourceOf(c);
   if (peer) {
     to = inContext(to, static_cast<CUcontext>(c.reserved1));
     from = inContext(from, static_cast<CUcontext>(c.reserved0));

@@ -1,23 +1,11 @@
 // Any image loads, but only the replay kernel can be looked up in it.
-#include <cstring>
-
+#include "emulator/driver/capture.h"
 #include "emulator/driver/entry.h"
-#include "emulator/driver/replay.h"
 
 namespace huvm::emulator {
 namespace {
 
 using Kind = Code::Kind;
-
-struct Parameter {
-  std::size_t offset, bytes;
-};
-constexpr std::array<Parameter, 4> kParameters{{
-    {offsetof(ReplayArguments, errors), sizeof(ReplayArguments::errors)},
-    {offsetof(ReplayArguments, nanoseconds), sizeof(ReplayArguments::nanoseconds)},
-    {offsetof(ReplayArguments, count), sizeof(ReplayArguments::count)},
-    {offsetof(ReplayArguments, entries), sizeof(ReplayArguments::entries)},
-}};
 
 Code& codeOf(void* handle, Kind kind) {
   Code& code = *driver().code.at(handle);
@@ -26,17 +14,6 @@ Code& codeOf(void* handle, Kind kind) {
 }
 
 void* add(Code code) { return driver().code.add(std::make_shared<Code>(std::move(code))); }
-
-void* lookUp(Code& parent, const std::string& name, Context* context) {
-  if (name.find(kReplayKernel) == std::string::npos) {
-    say("cannot run the kernel %s: only memory calls, copies and %s are emulated", name.c_str(), kReplayKernel);
-    throw Refusal{CUDA_ERROR_NOT_FOUND, "no such kernel"};
-  }
-  void*& handle = parent.found[{name, context}];
-  if (!driver().code.has(handle))
-    handle = add({context != nullptr ? Kind::kFunction : Kind::kKernel, context, &parent, name});
-  return handle;
-}
 
 void unload(void* handle, Kind kind) {
   const Code* parent = &codeOf(handle, kind);
@@ -53,43 +30,17 @@ void describeParameter(void* handle, Kind kind, std::size_t index, std::size_t* 
 
 void nameOf(void* handle, Kind kind, const char** name) { given(name) = codeOf(handle, kind).name.c_str(); }
 
-const void* bufferIn(void** extra) {
-  const void* buffer = nullptr;
-  std::size_t bytes = 0;
-  for (; addressOf(extra[0]) != CU_LAUNCH_PARAM_END; extra += 2) {
-    if (addressOf(extra[0]) == CU_LAUNCH_PARAM_BUFFER_POINTER) {
-      buffer = extra[1];
-    } else {
-      require(addressOf(extra[0]) == CU_LAUNCH_PARAM_BUFFER_SIZE, "unknown entry in `extra`");
-      bytes = given(static_cast<const std::size_t*>(extra[1]));
-    }
-  }
-  require(bytes == sizeof(ReplayArguments), "the buffer is not of the size of the kernel's parameters");
-  return buffer;
-}
-
-void launch(const CUlaunchConfig& config, void* function, void** parameters, void** extra) {
+/// Each way to launch has a structure of its own, with the same names in it.
+template <typename Config>
+void launch(const Config& config, Context& context, CUfunction function, void** parameters, void** extra) {
   Driver& state = driver();
-  const Context& context = state.current();
   const auto stream = state.stream(config.hStream);
-  const Code& code = *state.code.at(function);
-  require(code.kind == Kind::kKernel || (code.kind == Kind::kFunction && code.context == &context),
-          "not a kernel of the current context", CUDA_ERROR_INVALID_HANDLE);
   require(&stream->context == &context, "the stream is of another context", CUDA_ERROR_INVALID_HANDLE);
-  const std::uint64_t threads = std::uint64_t{config.blockDimX} * config.blockDimY * config.blockDimZ;
-  require(config.gridDimX > 0 && config.gridDimY > 0 && config.gridDimZ > 0 && threads > 0 && threads <= 1024,
-          "the grid or the block is empty or too large");
-  require((parameters == nullptr) != (extra == nullptr), "arguments must come in one of the two forms");
-
-  ReplayArguments arguments{};
-  if (parameters == nullptr) {
-    std::memcpy(&arguments, &given(static_cast<const char*>(bufferIn(&given(extra)))), sizeof arguments);
-  } else {
-    for (const auto [offset, bytes] : kParameters) {
-      std::memcpy(reinterpret_cast<char*>(&arguments) + offset, &given(static_cast<const char*>(*parameters++)), bytes);
-    }
-  }
-  Work work = replayWork(code.name, arguments, context);
+  Kernel kernel({function, config.gridDimX, config.gridDimY, config.gridDimZ, config.blockDimX, config.blockDimY,
+                 config.blockDimZ, config.sharedMemBytes, parameters, extra, nullptr, nullptr},
+                context);
+  if (stream->capture != nullptr) return captureNode(*stream, std::move(kernel));
+  Work work = kernel.work(context);
   work.priority = stream->priority;
   state.submit(*stream, std::move(work), state.machine.costs.launch);
 }
@@ -131,15 +82,26 @@ HUVM_CALL(cuKernelGetParamInfo, void* kernel, std::size_t index, std::size_t* of
   describeParameter(kernel, Kind::kKernel, index, offset, bytes);
 }
 
-HUVM_STREAM_CALL(cuLaunchKernel, _ptsz, void* function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX,
-                 unsigned blockY, unsigned blockZ, unsigned sharedBytes, CUstream stream, void** parameters,
-                 void** extra) {
-  launch({gridX, gridY, gridZ, blockX, blockY, blockZ, sharedBytes, stream, nullptr, 0}, function, parameters, extra);
+HUVM_STREAM_CALL(cuLaunchKernel, _ptsz, CUfunction function, unsigned gridX, unsigned gridY, unsigned gridZ,
+                 unsigned blockX, unsigned blockY, unsigned blockZ, unsigned sharedBytes, CUstream stream,
+                 void** parameters, void** extra) {
+  const CUlaunchConfig config{gridX, gridY, gridZ, blockX, blockY, blockZ, sharedBytes, stream, nullptr, 0};
+  launch(config, driver().current(), function, parameters, extra);
 }
 
-HUVM_STREAM_CALL(cuLaunchKernelEx, _ptsz, const CUlaunchConfig* config, void* function, void** parameters,
+HUVM_STREAM_CALL(cuLaunchKernelEx, _ptsz, const CUlaunchConfig* config, CUfunction function, void** parameters,
                  void** extra) {
-  launch(given(config), function, parameters, extra);
+  launch(given(config), driver().current(), function, parameters, extra);
+}
+
+HUVM_CALL(cuLaunchCooperativeKernelMultiDevice, const CUDA_LAUNCH_PARAMS* launches, unsigned count, unsigned flags) {
+  require(count > 0 && flags < 4, "no launches, or unknown flags");
+  for (const CUDA_LAUNCH_PARAMS& each : std::span(&given(launches), count)) {
+    require(addressOf(each.hStream) > CU_STREAM_PER_THREAD, "a default stream is not allowed");
+    const auto stream = driver().stream(each.hStream);
+    requireUncaptured(*stream);
+    launch(each, stream->context, each.function, each.kernelParams, nullptr);
+  }
 }
 
 }  // namespace huvm::emulator

@@ -1,6 +1,7 @@
 // Stream-ordered allocation. A pool keeps nothing in reserve: what is freed goes back to the GPU at once.
 #include <cstring>
 
+#include "emulator/driver/capture.h"
 #include "emulator/driver/entry.h"
 
 namespace huvm::emulator {
@@ -99,7 +100,7 @@ HUVM_CALL(cuMemPoolGetAccess, int* flags, CUmemoryPool handle, const CUmemLocati
 
 HUVM_STREAM_CALL(cuMemAllocFromPoolAsync, _ptsz, CUdeviceptr* address, std::size_t bytes, CUmemoryPool handle,
                  CUstream stream) {
-  driver().stream(stream);
+  requireUncaptured(*driver().stream(stream));
   const auto& pool = driver().pools.at(handle);
   given(address) = 0;
   if (bytes == 0) return;
@@ -116,6 +117,7 @@ HUVM_STREAM_CALL(cuMemAllocAsync, _ptsz, CUdeviceptr* address, std::size_t bytes
 
 HUVM_STREAM_CALL(cuMemFreeAsync, _ptsz, CUdeviceptr address, CUstream handle) {
   const auto stream = driver().stream(handle);
+  requireUncaptured(*stream);
   if (address != 0) driver().free(address, stream.get());
 }
 

@@ -1,6 +1,7 @@
 #include <thread>
 #include <utility>
 
+#include "emulator/driver/capture.h"
 #include "emulator/driver/entry.h"
 
 namespace huvm::emulator {
@@ -10,16 +11,19 @@ constexpr int kGreatestPriority = -5;
 
 /// The event's last recording, if there is one.
 std::vector<WorkPtr> recording(const Event& event) {
+  requireUncaptured(event);
   return event.recorded ? std::vector{event.recorded} : std::vector<WorkPtr>();
 }
 
 CUresult query(const Context& context, const std::vector<WorkPtr>& works) {
+  requireUnsafeCallsAllowed();
   const bool complete = driver().poll(works);
   requireHealthy(context);
   return complete ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 void synchronize(const Context& context, std::vector<WorkPtr> works) {
+  requireUnsafeCallsAllowed();
   driver().waitFor(std::move(works));
   requireHealthy(context);
 }
@@ -42,6 +46,7 @@ HUVM_CALL(cuStreamCreate, CUstream* handle, unsigned flags) { cuStreamCreateWith
 HUVM_CALL(cuStreamDestroy_v2, CUstream handle) {
   driver().streams.at(handle)->destroyed = true;
   driver().streams.remove(handle);
+  dropOrphanedCaptures();
 }
 
 HUVM_STREAM_CALL(cuStreamGetFlags, _ptsz, CUstream stream, unsigned* flags) {
@@ -61,17 +66,6 @@ HUVM_STREAM_CALL(cuStreamGetCtx_v2, _ptsz, CUstream stream, CUcontext* context, 
   if (greenContext != nullptr) *greenContext = nullptr;
 }
 
-// The emulator has no graphs, so no stream is ever capturing.
-HUVM_STREAM_CALL(cuStreamIsCapturing, _ptsz, CUstream stream, int* status) {
-  driver().stream(stream);
-  given(status) = 0;
-}
-
-HUVM_CALL(cuThreadExchangeStreamCaptureMode, int* mode) {
-  require(given(mode) >= 0 && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED, "unknown mode");
-  std::swap(*mode, thisThread().captureMode);
-}
-
 HUVM_QUERY(cuStreamQuery, CUstream handle) {
   const auto stream = driver().stream(handle);
   return query(stream->context, Driver::ahead(*stream));
@@ -83,12 +77,14 @@ HUVM_STREAM_CALL(cuStreamSynchronize, _ptsz, CUstream handle) {
   synchronize(stream->context, Driver::ahead(*stream));
 }
 
-HUVM_STREAM_CALL(cuStreamWaitEvent, _ptsz, CUstream stream, CUevent event, unsigned flags) {
-  require(flags == 0, "flags must be 0 outside a capture");
+HUVM_STREAM_CALL(cuStreamWaitEvent, _ptsz, CUstream streamHandle, CUevent eventHandle, unsigned flags) {
+  require(flags == 0, "the emulator has no external events");
+  const Event& event = *driver().events.at(eventHandle);
+  const auto stream = driver().stream(streamHandle);
+  if (stream->capture != nullptr || event.capturedIn != nullptr) return captureWait(stream, event);
   Work work;
-  work.after = recording(*driver().events.at(event));
-  if (driver().machine.options.ignoreWaits) work.after.clear();
-  driver().submit(*driver().stream(stream), std::move(work), driver().machine.costs.event);
+  if (!driver().machine.options.ignoreWaits) work.after = recording(event);
+  driver().submit(*stream, std::move(work), driver().machine.costs.event);
 }
 
 HUVM_STREAM_CALL(cuLaunchHostFunc, _ptsz, CUstream stream, void (*function)(void*), void* argument) {
@@ -99,13 +95,13 @@ HUVM_STREAM_CALL(cuLaunchHostFunc, _ptsz, CUstream stream, void (*function)(void
   std::thread([=, work = driver().submit(*driver().stream(stream), std::move(call), driver().machine.costs.launch)] {
     Driver& state = driver();
     std::unique_lock lock(state.mutex);
-    state.hostFunctionReturned.wait(lock, [&] { return !state.executor.complete(*work) && work->after.empty(); });
+    state.workReleased.wait(lock, [&] { return !state.executor.complete(*work) && work->after.empty(); });
     const bool failed = *work->error != CUDA_SUCCESS;
     lock.unlock();
     if (!failed) function(argument);
     lock.lock();
     work->held = false;
-    state.hostFunctionReturned.notify_all();
+    state.workReleased.notify_all();
   }).detach();
 }
 
@@ -121,11 +117,13 @@ HUVM_STREAM_CALL(cuEventRecord, _ptsz, CUevent eventHandle, CUstream streamHandl
   const auto stream = driver().stream(streamHandle);
   require(&event.context == &stream->context, "the event and the stream are of different contexts",
           CUDA_ERROR_INVALID_HANDLE);
+  if (stream->capture != nullptr) return captureRecord(*stream, event);
   event.recorded = driver().submit(*stream, {}, driver().machine.costs.event);
+  event.capturedIn = nullptr;
 }
 
 HUVM_STREAM_CALL(cuEventRecordWithFlags, _ptsz, CUevent event, CUstream stream, unsigned flags) {
-  require(flags == 0, "flags must be 0 outside a capture");
+  require(flags == 0, "the emulator has no external events");
   cuEventRecordBody(event, stream);
 }
 
@@ -142,6 +140,8 @@ HUVM_CALL(cuEventSynchronize, CUevent handle) {
 HUVM_QUERY(cuEventElapsedTime_v2, float* milliseconds, CUevent startHandle, CUevent endHandle) {
   const Event& start = *driver().events.at(startHandle);
   const Event& end = *driver().events.at(endHandle);
+  requireUncaptured(start);
+  requireUncaptured(end);
   require(start.recorded && end.recorded && ((start.flags | end.flags) & CU_EVENT_DISABLE_TIMING) == 0,
           "an event was never recorded, or has no timing", CUDA_ERROR_INVALID_HANDLE);
   require(&start.context == &end.context, "the events are of different contexts", CUDA_ERROR_INVALID_HANDLE);

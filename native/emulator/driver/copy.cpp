@@ -3,11 +3,12 @@
 #include <bit>
 
 #include "emulator/driver/access.h"
+#include "emulator/driver/capture.h"
 
 namespace huvm::emulator {
 namespace {
 
-/// A side that has been checked against the address space as it is at the call.
+/// A side, and where its memory is at the call.
 struct Operand {
   Side side;
   Use use;
@@ -34,7 +35,8 @@ std::size_t rowOffset(const Side& side, const Box& box, std::size_t row) {
   return row / box.height * side.slicePitch + row % box.height * side.pitch;
 }
 
-Operand check(const Side& side, const Box& box, const Context& context, int needs) {
+Operand locate(const Side& side, const Box& box, const Context& context, int needs, Check check) {
+  const bool later = check == Check::kWhenItRuns;
   require(box.height == 1 || side.pitch >= box.width, "the pitch is less than the width");
   require(box.depth == 1 || side.slicePitch >= side.pitch * box.height, "the slices overlap");
   Operand operand{side,
@@ -48,13 +50,13 @@ Operand check(const Side& side, const Box& box, const Context& context, int need
   }
   const std::size_t mapped =
       driver().addresses.walk(side.address, operand.extent, [&](const Region& region, std::size_t, std::size_t) {
-        require(!region.freed, "the memory was freed");
-        require(operand.use.allowed(region), "the stream's device has no such access to the mapping");
+        require(later || !region.freed, "the memory was freed");
+        require(later || operand.use.allowed(region), "the stream's device has no such access to the mapping");
         operand.place = region.memory->place;
         operand.direct &= operand.place == context.gpu || Driver::accessOf(region, context) != 0;
       });
-  require(mapped == operand.extent, "part of the range is not mapped");
-  require(side.type != CU_MEMORYTYPE_HOST || isHost(operand.place), "not a host address");
+  require(later || mapped == operand.extent, "part of the range is not mapped");
+  require(later || side.type != CU_MEMORYTYPE_HOST || isHost(operand.place), "not a host address");
   return operand;
 }
 
@@ -84,6 +86,7 @@ void addFlows(Work& work, const Operand& to, const Operand& from, const Box& box
       eachPlace(to, offset, bytes, [&](Place target, std::size_t, std::size_t part) { add(source, target, part); });
     });
   }
+  if (work.flows.empty()) return;
   Flow& first = work.flows.front();
   first.amount += state.machine.costs.copyLatency * state.links.rateAlone(first.route);
 }
@@ -120,7 +123,77 @@ void fillRows(const Operand& to, std::uint32_t pattern, const Box& box) {
   }
 }
 
+CUDA_MEMCPY3D describe(const Side& to, const Side& from, const Box& box) {
+  CUDA_MEMCPY3D copy{};
+  const auto put = [](const Side& side, int& type, auto& host, CUdeviceptr& device, std::size_t& pitch,
+                      std::size_t& height) {
+    type = side.type;
+    if (type == CU_MEMORYTYPE_HOST) host = pointerTo(side.address);
+    if (type != CU_MEMORYTYPE_HOST) device = side.address;
+    pitch = side.pitch;
+    height = pitch != 0 ? side.slicePitch / pitch : 0;
+  };
+  put(to, copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstPitch, copy.dstHeight);
+  put(from, copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcPitch, copy.srcHeight);
+  copy.WidthInBytes = box.width;
+  copy.Height = box.height;
+  copy.Depth = box.depth;
+  return copy;
+}
+
+Work copyWork(const Operand& to, const Operand& from, const Box& box, int gpu) {
+  Work work;
+  work.engine = copyEngine(gpu, from.place, to.place);
+  addFlows(work, to, from, box, gpu);
+  work.effect = [to, from, box] { copyRows(to, from, box); };
+  return work;
+}
+
 }  // namespace
+
+Side pitched(int type, const void* host, CUdeviceptr device, std::size_t offset, std::size_t pitch,
+             std::size_t height) {
+  require(type == CU_MEMORYTYPE_HOST || type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED,
+          "the emulator has no arrays");
+  return {(type == CU_MEMORYTYPE_HOST ? addressOf(host) : device) + offset, type, pitch, pitch * height};
+}
+
+Side targetOf(const CUDA_MEMCPY3D& c) {
+  return pitched(c.dstMemoryType, c.dstHost, c.dstDevice, (c.dstZ * c.dstHeight + c.dstY) * c.dstPitch + c.dstXInBytes,
+                 c.dstPitch, c.dstHeight);
+}
+
+Side sourceOf(const CUDA_MEMCPY3D& c) {
+  return pitched(c.srcMemoryType, c.srcHost, c.srcDevice, (c.srcZ * c.srcHeight + c.srcY) * c.srcPitch + c.srcXInBytes,
+                 c.srcPitch, c.srcHeight);
+}
+
+Work nodeWork(const CUDA_MEMCPY3D& copy, const Context& context, Check check) {
+  const Box box{copy.WidthInBytes, copy.Height, copy.Depth};
+  require(!isEmpty(box), "the copy is empty");
+  return copyWork(locate(targetOf(copy), box, context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, check),
+                  locate(sourceOf(copy), box, context, CU_MEM_ACCESS_FLAGS_PROT_READ, check), box, context.gpu);
+}
+
+Work nodeWork(const CUDA_MEMSET_NODE_PARAMS& fill, const Context& context, Check check) {
+  const std::size_t elementBytes = fill.elementSize;
+  const Box box{fill.width * elementBytes, fill.height};
+  require(!isEmpty(box) && (elementBytes == 1 || elementBytes == 2 || elementBytes == 4),
+          "the memset is empty, or its elements are not of 1, 2 or 4 bytes");
+  require(fill.dst % elementBytes == 0 && (box.height == 1 || fill.pitch % elementBytes == 0),
+          "the address or the pitch is misaligned");
+  const Operand to =
+      locate({fill.dst, CU_MEMORYTYPE_DEVICE, fill.pitch}, box, context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, check);
+  require(check == Check::kWhenItRuns || to.direct, "the stream's device has no access to the memory");
+  std::uint32_t pattern = fill.value & UINT32_MAX >> (32 - 8 * elementBytes);
+  for (std::size_t filled = elementBytes; filled < sizeof pattern; filled *= 2) pattern |= pattern << 8 * filled;
+
+  Work work;
+  work.engine = computeEngine(context.gpu);
+  work.addFlow(driver().links.route(context.gpu, context.gpu, to.place), static_cast<double>(box.width * box.height));
+  work.effect = [to, pattern, box] { fillRows(to, pattern, box); };
+  return work;
+}
 
 void copy(Side toSide, Side fromSide, Box box, Form form, CUstream handle) {
   Driver& state = driver();
@@ -128,50 +201,39 @@ void copy(Side toSide, Side fromSide, Box box, Form form, CUstream handle) {
   const auto stream = state.stream(handle);
   const Context& context = stream->context;
   if (isEmpty(box)) return;
-  const Operand to = check(toSide, box, context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-  Operand from = check(fromSide, box, context, CU_MEM_ACCESS_FLAGS_PROT_READ);
+  if (form == Form::kAsync && stream->capture != nullptr) return captureNode(*stream, describe(toSide, fromSide, box));
+  const Operand to = locate(toSide, box, context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, Check::kNow);
+  Operand from = locate(fromSide, box, context, CU_MEM_ACCESS_FLAGS_PROT_READ, Check::kNow);
 
   // The rules of "API synchronization behavior" in the driver's manual, each at its least helpful.
   const bool staged = from.pageable && !isHost(to.place);
   const bool waits = to.pageable || (isHost(from.place) && isHost(to.place) && from.pageable) ||
                      (form == Form::kSync && !staged && (isHost(from.place) || isHost(to.place)));
-  Work work;
-  work.engine = copyEngine(context.gpu, from.place, to.place);
-  addFlows(work, to, from, box, context.gpu);
   if (staged) {
     if (form == Form::kSync) state.waitFor(Driver::ahead(*stream));
     from.pageable = std::make_shared<Storage>(from.extent);
     from.pageable->write(0, pointerTo(fromSide.address), from.extent);
   }
-  work.effect = [to, from, box] { copyRows(to, from, box); };
-  const WorkPtr submitted = state.submit(*stream, std::move(work), state.machine.costs.copy);
+  const WorkPtr submitted = state.submit(*stream, copyWork(to, from, box, context.gpu), state.machine.costs.copy);
   // Staging takes the host as long as the copy takes the link, yet the data may not have arrived when it ends.
-  if (staged && form == Form::kSync) state.clock.waitFor(*submitted);
+  if (staged && form == Form::kSync) state.waitOnClock(submitted);
   if (waits) state.waitFor({submitted});
   requireHealthy(context);
 }
 
-void fill(Side toSide, std::uint32_t value, std::size_t elementBytes, Box box, Form form, CUstream handle) {
+void fill(Side to, std::uint32_t value, std::size_t elementBytes, Box box, Form form, CUstream handle) {
   Driver& state = driver();
   state.current();
   const auto stream = state.stream(handle);
-  const int gpu = stream->context.gpu;
   if (isEmpty(box)) return;
-  require(toSide.address % elementBytes == 0 && (box.height == 1 || toSide.pitch % elementBytes == 0),
-          "the address or the pitch is misaligned");
-  box.width *= elementBytes;
-  toSide.type = CU_MEMORYTYPE_DEVICE;
-  const Operand to = check(toSide, box, stream->context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-  require(to.direct, "the stream's device has no access to the memory");
-  for (std::size_t filled = elementBytes; filled < sizeof value; filled *= 2) value |= value << 8 * filled;
-
-  Work work;
-  work.engine = computeEngine(gpu);
+  const CUDA_MEMSET_NODE_PARAMS node{to.address, to.pitch,  value, static_cast<unsigned>(elementBytes),
+                                     box.width,  box.height};
+  if (form == Form::kAsync && stream->capture != nullptr) return captureNode(*stream, node);
+  Work work = nodeWork(node, stream->context, Check::kNow);
   work.priority = stream->priority;
-  work.addFlow(state.links.route(gpu, gpu, to.place), static_cast<double>(box.width * box.height));
-  work.effect = [to, value, box] { fillRows(to, value, box); };
+  const bool waits = form == Form::kSync && isHost(state.addresses.find(to.address)->memory->place);
   const WorkPtr submitted = state.submit(*stream, std::move(work), state.machine.costs.launch);
-  if (form == Form::kSync && isHost(to.place)) state.waitFor({submitted});
+  if (waits) state.waitFor({submitted});
   requireHealthy(stream->context);
 }
 

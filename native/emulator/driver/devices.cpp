@@ -1,7 +1,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "emulator/driver/driver.h"
+#include "emulator/driver/capture.h"
 
 namespace huvm::emulator {
 namespace {
@@ -124,6 +124,7 @@ void Driver::close(Context& context) {
   context.streams.clear();
   context.perThreadStreams.clear();
   context.charge.reset();
+  dropOrphanedCaptures();
   --ledger.own().contexts[context.gpu];
 }
 

@@ -23,7 +23,7 @@ struct Thread {
 };
 Thread& thisThread();
 
-/// All of the driver's state in this process. `mutex` guards it; a call lets go only to wait for a host function.
+/// All of the driver's state in this process. `mutex` guards it; a call lets go only to wait for held work.
 class Driver {
  public:
   // Devices and contexts: devices.cpp.
@@ -45,6 +45,8 @@ class Driver {
   static std::vector<WorkPtr> ahead(const Stream& stream);
   WorkPtr submit(Stream& stream, Work work, double hostCost);
   void spend(double nanoseconds);
+  /// Lets the clock run to the end of `work`, which need not have been executed by then.
+  void waitOnClock(WorkPtr work);
   void waitFor(std::vector<WorkPtr> works);
   void waitFor(const Context& context);
   /// Whether all of it is complete by now.
@@ -62,7 +64,7 @@ class Driver {
   [[nodiscard]] int grantee(const CUmemAccessDesc& description, Place place) const;
 
   std::mutex mutex;
-  std::condition_variable_any hostFunctionReturned;
+  std::condition_variable_any workReleased;
   Machine machine = Machine::fromEnvironment();
   Ledger ledger{machine};
   Links links{machine};
@@ -81,6 +83,11 @@ class Driver {
   Handles<void*, Code> code;
   Handles<CUmemoryPool, Pool, CUDA_ERROR_INVALID_VALUE> pools;
   Handles<CUmemGenericAllocationHandle, Allocation, CUDA_ERROR_INVALID_VALUE> allocations;
+  Handles<CUgraph, Graph, CUDA_ERROR_INVALID_VALUE> graphs;
+  Handles<CUgraphNode, Node, CUDA_ERROR_INVALID_VALUE> nodes;
+  Handles<CUgraphExec, Instance, CUDA_ERROR_INVALID_VALUE> instances;
+  Handles<CUuserObject, UserObject, CUDA_ERROR_INVALID_VALUE> userObjects;
+  std::vector<std::shared_ptr<Capture>> captures;
   std::array<CUmemoryPool, kMaxGpus> defaultPools{}, currentPools{};
 
  private:

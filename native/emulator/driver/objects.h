@@ -11,6 +11,12 @@
 
 namespace huvm::emulator {
 
+struct Capture;
+struct Graph;
+struct Instance;
+struct Node;
+struct UserObject;
+
 struct Stream {
   Context& context;
   unsigned flags = 0;
@@ -19,6 +25,9 @@ struct Stream {
   WorkPtr last{};
   /// The copies and launches that may still take room in its queue.
   std::deque<WorkPtr> queued{};
+  Capture* capture = nullptr;
+  /// The nodes that its next captured one comes after.
+  std::vector<CUgraphNode> dependencies{};
 
   [[nodiscard]] bool blocking() const { return (flags & CU_STREAM_NON_BLOCKING) == 0; }
 };
@@ -45,6 +54,9 @@ struct Event {
   Context& context;
   unsigned flags;
   WorkPtr recorded{};
+  /// Set instead if it was last recorded in a capture.
+  CUgraph capturedIn = nullptr;
+  std::vector<CUgraphNode> dependencies{};
 };
 
 struct Pool {

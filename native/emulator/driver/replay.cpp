@@ -63,11 +63,14 @@ std::uint64_t restamp(const ReplayEntry& entry, const Context& context) {
 
 }  // namespace
 
-Work replayWork(const std::string& name, const ReplayArguments& arguments, const Context& context) {
+void checkReplay(const std::string& name, const ReplayArguments& arguments) {
   require(arguments.count <= arguments.entries.size(), "the kernel takes at most 160 entries");
+  require(name.find("publish") == std::string::npos || arguments.count == 2, "the kernel takes two entries");
+}
+
+Work replayWork(const std::string& name, const ReplayArguments& arguments, const Context& context) {
   const bool indirect = name.find("indirect") != std::string::npos;
   const bool publishes = name.find("publish") != std::string::npos;
-  require(!publishes || arguments.count == 2, "the kernel takes two entries");
   std::vector entries(arguments.entries.begin(), arguments.entries.begin() + arguments.count);
   Driver& state = driver();
   const int gpu = context.gpu;

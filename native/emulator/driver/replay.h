@@ -24,6 +24,8 @@ struct ReplayArguments {
   std::array<ReplayEntry, 160> entries;
 };
 
+void checkReplay(const std::string& name, const ReplayArguments& arguments);
+
 /// Two variants use pointers in memory. With "indirect" in its name, an entry's address is where the true one is kept.
 /// With "publish", it only stores the second entry's address at the first one's.
 Work replayWork(const std::string& name, const ReplayArguments& arguments, const Context& context);

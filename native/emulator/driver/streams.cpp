@@ -1,4 +1,4 @@
-#include "emulator/driver/driver.h"
+#include "emulator/driver/capture.h"
 
 namespace huvm::emulator {
 namespace {
@@ -35,6 +35,7 @@ std::shared_ptr<Stream> Driver::stream(CUstream handle) {
 }
 
 std::vector<WorkPtr> Driver::ahead(const Stream& stream) {
+  requireUncaptured(stream);
   std::vector<WorkPtr> works;
   const auto& all = stream.context.streams;
   if (&stream == all.front().get()) {
@@ -49,12 +50,13 @@ std::vector<WorkPtr> Driver::ahead(const Stream& stream) {
 }
 
 WorkPtr Driver::submit(Stream& stream, Work work, double hostCost) {
+  requireUncaptured(stream);
   thisThread().onClock = true;
   thisThread().futilePolls = 0;
   clock.spend(hostCost);
   auto submitted = std::make_shared<Work>(std::move(work));
   if (submitted->engine != kNoEngine) {
-    if (stream.queued.size() == kQueueDepth) clock.waitFor(*stream.queued.front());
+    if (stream.queued.size() >= kQueueDepth) waitOnClock(stream.queued.front());
     while (!stream.queued.empty() && stream.queued.front()->finished) stream.queued.pop_front();
     stream.queued.push_back(submitted);
   }
@@ -71,11 +73,15 @@ void Driver::spend(double nanoseconds) {
   if (thisThread().onClock) clock.spend(nanoseconds);
 }
 
+void Driver::waitOnClock(WorkPtr work) {
+  workReleased.wait(mutex, [this, work = std::move(work)] { return clock.waitFor(*work); });
+}
+
 void Driver::waitFor(std::vector<WorkPtr> works) {
-  for (const WorkPtr& work : works) clock.waitFor(*work);
+  for (const WorkPtr& work : works) waitOnClock(work);
   while (!works.empty()) {
     std::swap(works[executor.pick(works.size())], works.back());
-    hostFunctionReturned.wait(mutex, [&] { return executor.complete(*works.back()); });
+    workReleased.wait(mutex, [&] { return executor.complete(*works.back()); });
     works.pop_back();
   }
 }
@@ -90,8 +96,7 @@ bool Driver::poll(const std::vector<WorkPtr>& works) {
   Thread& thread = thisThread();
   for (const WorkPtr& work : works) {
     if (work->finished) continue;
-    if (++thread.futilePolls < kPollsThatMeanWaiting) return false;
-    clock.waitFor(*work);
+    if (++thread.futilePolls < kPollsThatMeanWaiting || !clock.waitFor(*work)) return false;
   }
   return std::ranges::all_of(works, [&](const WorkPtr& work) { return executor.complete(*work); });
 }

@@ -27,10 +27,20 @@ void Clock::spend(double nanoseconds) {
   }
 }
 
-void Clock::waitFor(const Work& work) {
-  while (!work.finished) {
+bool Clock::waitFor(const Work& work) {
+  while (!work.finished && !running_.empty()) {
     step(INFINITY);
     if (now_ >= turnEnd_) passTurn(now_);
+  }
+  return work.finished;
+}
+
+void Clock::release(const WorkPtr& work, Work& earlier) {
+  if (!earlier.finished) {
+    earlier.followers.push_back(work);
+  } else if (--work->waitingFor == 0) {
+    ready_.push_back(work);
+    dispatch();
   }
 }
 

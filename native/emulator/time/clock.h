@@ -20,7 +20,10 @@ class Clock {
   [[nodiscard]] double now() const { return now_; }
   void submit(const WorkPtr& work);
   void spend(double nanoseconds);
-  void waitFor(const Work& work);
+  /// False if nothing is left to run, because a wait for a value is in the way.
+  bool waitFor(const Work& work);
+  /// `work` was submitted with one predecessor more than it named, and `earlier` turns out to be that one.
+  void release(const WorkPtr& work, Work& earlier);
   [[nodiscard]] bool busy(Engine engine) { return !engines_[engine].empty(); }
 
  private:

@@ -13,7 +13,7 @@ class Executor {
   explicit Executor(std::uint64_t seed) : random_(seed) {}
 
   void submit(const WorkPtr& work);
-  /// Executes `work` and all that it comes after. False if a host function that has not returned is in the way.
+  /// Executes `work` and all that it comes after. False if held work is in the way.
   bool complete(Work& work);
   /// Executes all that the clock has finished.
   void catchUp();

@@ -37,7 +37,7 @@ struct Work {
   std::function<void()> effect;
   /// The sticky error of its context.
   CUresult* error = nullptr;
-  /// A host function that has not returned yet.
+  /// A host function that has not returned yet, or a wait for a value that nothing has been queued to write.
   bool held = false;
 
   // The Clock's.

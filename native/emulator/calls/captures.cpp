@@ -1,0 +1,38 @@
+#include <utility>
+
+#include "emulator/driver/capture.h"
+#include "emulator/driver/entry.h"
+
+namespace huvm::emulator {
+
+HUVM_STREAM_CALL(cuStreamBeginCapture_v2, _ptsz, CUstream stream, int mode) {
+  beginCapture(driver().stream(stream), mode);
+}
+
+HUVM_STREAM_CALL(cuStreamEndCapture, _ptsz, CUstream stream, CUgraph* graph) {
+  given(graph) = nullptr;
+  *graph = endCapture(*driver().stream(stream));
+}
+
+HUVM_STREAM_CALL(cuStreamIsCapturing, _ptsz, CUstream stream, int* status) {
+  given(status) = captureStatus(*driver().stream(stream));
+}
+
+HUVM_STREAM_CALL(cuStreamGetCaptureInfo_v3, _ptsz, CUstream handle, int* status, std::uint64_t* id, CUgraph* graph,
+                 const CUgraphNode** dependencies, const void** edges, std::size_t* count) {
+  require(edges == nullptr, "the emulator has no edge data", CUDA_ERROR_NOT_SUPPORTED);
+  const auto stream = driver().stream(handle);
+  given(status) = captureStatus(*stream);
+  if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+  if (id != nullptr) *id = addressOf(stream->capture->graph);
+  if (graph != nullptr) *graph = stream->capture->graph;
+  if (dependencies != nullptr) *dependencies = stream->dependencies.data();
+  if (count != nullptr) *count = stream->dependencies.size();
+}
+
+HUVM_CALL(cuThreadExchangeStreamCaptureMode, int* mode) {
+  require(given(mode) >= 0 && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED, "unknown mode");
+  std::swap(*mode, thisThread().captureMode);
+}
+
+}  // namespace huvm::emulator

@@ -1,0 +1,77 @@
+#include "emulator/driver/kernel.h"
+
+#include <cstring>
+
+namespace huvm::emulator {
+namespace {
+
+using Kind = Code::Kind;
+
+const void* bufferIn(void** extra) {
+  const void* buffer = nullptr;
+  std::size_t bytes = 0;
+  for (; addressOf(extra[0]) != CU_LAUNCH_PARAM_END; extra += 2) {
+    if (addressOf(extra[0]) == CU_LAUNCH_PARAM_BUFFER_POINTER) {
+      buffer = extra[1];
+    } else {
+      require(addressOf(extra[0]) == CU_LAUNCH_PARAM_BUFFER_SIZE, "unknown entry in `extra`");
+      bytes = given(static_cast<const std::size_t*>(extra[1]));
+    }
+  }
+  require(bytes == sizeof(ReplayArguments), "the buffer is not of the size of the kernel's parameters");
+  return buffer;
+}
+
+}  // namespace
+
+void* lookUp(Code& parent, const std::string& name, Context* context) {
+  if (name.find(kReplayKernel) == std::string::npos) {
+    say("cannot run the kernel %s: only memory calls, copies and %s are emulated", name.c_str(), kReplayKernel);
+    throw Refusal{CUDA_ERROR_NOT_FOUND, "no such kernel"};
+  }
+  void*& handle = parent.found[{name, context}];
+  if (!driver().code.has(handle)) {
+    const Kind kind = context != nullptr ? Kind::kFunction : Kind::kKernel;
+    handle = driver().code.add(std::make_shared<Code>(Code{kind, context, &parent, name}));
+  }
+  return handle;
+}
+
+Kernel::Kernel(const CUDA_KERNEL_NODE_PARAMS& launch, Context& context) : launch_(launch) {
+  void* handle = launch.func != nullptr ? static_cast<void*>(launch.func) : launch.kern;
+  const Code& code = *driver().code.at(handle);
+  require(code.kind == Kind::kKernel || (code.kind == Kind::kFunction && code.context == &context),
+          "not a kernel of the current context", CUDA_ERROR_INVALID_HANDLE);
+  const std::uint64_t threads = std::uint64_t{launch.blockDimX} * launch.blockDimY * launch.blockDimZ;
+  require(launch.gridDimX > 0 && launch.gridDimY > 0 && launch.gridDimZ > 0 && threads > 0 && threads <= 1024,
+          "the grid or the block is empty or too large");
+  require((launch.kernelParams == nullptr) != (launch.extra == nullptr), "arguments must come in one of the two forms");
+
+  name_ = code.name;
+  launch_.ctx = context.handle();
+  launch_.kern = code.kind == Kind::kKernel ? static_cast<CUkernel>(handle) : nullptr;
+  if (launch_.kern != nullptr) launch_.func = static_cast<CUfunction>(lookUp(*code.parent, name_, &context));
+  if (void** parameters = launch.kernelParams) {
+    for (const auto [offset, bytes] : kParameters) {
+      std::memcpy(reinterpret_cast<char*>(&arguments_) + offset, &given(static_cast<const char*>(*parameters++)),
+                  bytes);
+    }
+  } else {
+    std::memcpy(&arguments_, &given(static_cast<const char*>(bufferIn(&given(launch.extra)))), sizeof arguments_);
+  }
+  checkReplay(name_, arguments_);
+}
+
+CUDA_KERNEL_NODE_PARAMS Kernel::describe() {
+  if (launch_.extra != nullptr) {
+    pointers_ = {pointerTo(CU_LAUNCH_PARAM_BUFFER_POINTER), &arguments_, pointerTo(CU_LAUNCH_PARAM_BUFFER_SIZE),
+                 &argumentBytes_, pointerTo(CU_LAUNCH_PARAM_END)};
+    launch_.extra = pointers_.data();
+  } else {
+    pointers_ = {&arguments_.errors, &arguments_.nanoseconds, &arguments_.count, &arguments_.entries};
+    launch_.kernelParams = pointers_.data();
+  }
+  return launch_;
+}
+
+}  // namespace huvm::emulator
