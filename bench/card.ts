@@ -27,6 +27,13 @@ export async function findCard(machine?: Machine, wanted?: string): Promise<Card
   return JSON.parse(lines[0]) as Card;
 }
 
+/** Returns a reader of the card's free memory, as NVML reports it. */
+export function watchFreeBytes(card: Card): () => number {
+  const nvml = new Nvml();
+  const index = nvml.devices.findIndex(({ uuid }) => uuid === card.uuid);
+  return () => nvml.usage(index)?.freeBytes ?? NaN;
+}
+
 export const listGpus = (machine?: Machine): Pick<Gpu, 'index' | 'uuid' | 'peerRates'>[] =>
   machine?.gpus.map((gpu, index) => ({ ...gpu, index })) ?? topologyOf(new Nvml().devices);
 

@@ -78,6 +78,8 @@ export function execute({ command, env, onLine, signal }: Job): Promise<Outcome>
     child.on('error', (error) => {
       if (!signal?.aborted) reject(new UserError(`cannot run ${command[0]}: ${error.message}`));
     });
+    // The children of a job that was killed may keep its output open.
+    child.on('exit', () => signal?.aborted && [child.stdout, child.stderr].map((stream) => stream.destroy()));
     child.on('close', (status, killedBy) => {
       process.off('exit', kill);
       const ending = signal?.aborted

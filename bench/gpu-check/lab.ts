@@ -4,7 +4,6 @@ import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { messageOf, UserError } from '../../src/errors.js';
 import { packageRoot, script } from '../../src/paths.js';
-import { Nvml } from '../../src/peer/nvml.js';
 import { GiB } from '../../src/sizes.js';
 import { boundMs } from '../../src/trace/bound.js';
 import { traceOf } from '../../src/trace/from-records.js';
@@ -12,7 +11,8 @@ import { readTrace } from '../../src/trace/read.js';
 import { writeTimeline } from '../../src/trace/timeline.js';
 import { countLaunches, countSteps, measuredPart, peakBytes, type Trace } from '../../src/trace/trace.js';
 import { writeTrace } from '../../src/trace/write.js';
-import type { Card } from '../card.js';
+import { type Card, watchFreeBytes } from '../card.js';
+import { remember } from '../remember.js';
 import { execute, type Job, type Outcome, Testbed } from '../testbed.js';
 import type { Finding } from '../findings.js';
 import { KEPT_LOG_LENGTH, type Run, summarize } from './run.js';
@@ -60,12 +60,6 @@ const MAX_WAITING_JOBS = 12;
 /** What a crowded card has free, as a share of the job's peak. */
 const CROWDED_SHARE = 0.75;
 
-function remember<T>(known: Map<string, T>, key: string, make: () => T): T {
-  const value = known.get(key) ?? make();
-  known.set(key, value);
-  return value;
-}
-
 /** A recorded trace marks whole periods, each of which may be several of the script's steps. */
 function stepsPerMark(trace: Trace, launchesPerStep: number): number {
   const measured = measuredPart(trace);
@@ -76,7 +70,7 @@ export class Lab {
   readonly finished: Scene[] = [];
   private readonly turns = new Turns();
   private ranks = 0;
-  private readonly nvml = new Nvml();
+  private readonly freeBytes: () => number;
   private readonly admit = pLimit(MAX_WAITING_JOBS);
   private readonly plays = new Map<string, Promise<Scene>>();
   private readonly traces = new Map<string, Promise<Trace>>();
@@ -85,7 +79,9 @@ export class Lab {
     readonly card: Card,
     readonly options: LabOptions,
     private readonly onScene: (scene: Scene) => void,
-  ) {}
+  ) {
+    this.freeBytes = watchFreeBytes(card);
+  }
 
   /** Throws unless the job ends well. */
   async run(name: string): Promise<Run> {
@@ -141,7 +137,7 @@ export class Lab {
     const takeTurn = async (testbed: Testbed, trainers: Trainer[]): Promise<void> => {
       const timer = setTimeout(() => stop.abort(), 1000 * this.options.timeout).unref();
       const release = freeBytes ? await crowdCard(freeBytes, signal) : undefined;
-      const stage = new Stage(scene, testbed, trainers, () => this.freeBytes(), signal);
+      const stage = new Stage(scene, testbed, trainers, this.freeBytes, signal);
       const watch = setInterval(() => (cardBytes = Math.max(cardBytes, stage.cardBytes() || 0)), WATCH_MS);
       const begun = performance.now();
       try {
@@ -174,10 +170,6 @@ export class Lab {
     this.finished.push(scene);
     this.onScene(scene);
     return scene;
-  }
-
-  private freeBytes(): number {
-    return this.nvml.usage(this.nvml.devices.findIndex(({ uuid }) => uuid === this.card.uuid))?.freeBytes ?? NaN;
   }
 
   private async prepare(name: string, spec: Spec): Promise<Part> {

@@ -1,0 +1,90 @@
+// The rows of the matrix. The slowest come first, so that they do not start last.
+import { GiB, MiB } from '../../src/sizes.js';
+import type { Job } from '../testbed.js';
+
+export interface Case {
+  what: string;
+  /** A file in cases/, and its arguments. */
+  program: string[];
+  /** Arguments for Python that go before the file. */
+  launcher?: string[];
+  env?: Record<string, string>;
+  hook?: Job['hook'];
+  /** Its overflow is used from host memory, so nothing need be evicted. */
+  inPlace?: boolean;
+  /** Its run under huvm has the card to itself, so that NVML's figure is its own. */
+  alone?: boolean;
+  /** huvm must stop it, and name this kernel. */
+  stopsAt?: string;
+  /** It prints the outcomes of tests, instead of results. */
+  suite?: boolean;
+}
+
+export const budgetOf = ({ hook }: Case): number => hook?.gpuMemory ?? 512 * MiB;
+
+const row = (what: string, program: string, rest?: Partial<Case>): Case => ({
+  what,
+  program: program.split(' '),
+  ...rest,
+});
+
+const KEEP: Partial<Case> = { hook: { allocator: 'keep' } };
+/** Natively JAX would take most of the card, and kernels that it chose by timing would differ from run to run. */
+const JAX = {
+  JAX_PLATFORMS: 'cuda,cpu',
+  XLA_PYTHON_CLIENT_PREALLOCATE: 'false',
+  XLA_FLAGS: '--xla_gpu_autotune_level=0',
+};
+const SUITE: Partial<Case> = { suite: true, hook: { gpuMemory: 64 * MiB, blockThreshold: 16, reportMemory: 8 * GiB } };
+
+export const CASES: Record<string, Case> = {
+  'torch-tests': row("PyTorch's OpInfo samples", 'shipped_tests.py pytorch', SUITE),
+  'numba-tests': row("numba.cuda's tests", 'shipped_tests.py numba', SUITE),
+  'optax-tests': row("Optax's tests", 'shipped_tests.py optax', { ...SUITE, env: JAX }),
+  compile: row('`torch.compile`', 'torch_launches.py compiled'),
+  'reduce-overhead': row('`mode="reduce-overhead"`, `--allocator keep`', 'torch_launches.py reduce_overhead', KEEP),
+  trainer: row('the Hugging Face Trainer', 'hugging_face.py trainer'),
+  generate: row('`generate()`, with weights beyond the budget', 'hugging_face.py generate'),
+  ddp: row('`torchrun`, DistributedDataParallel over NCCL, one rank', 'torch_launches.py ddp', {
+    launcher: ['-m', 'torch.distributed.run', '--standalone', '--local-addr=127.0.0.1', '--nproc-per-node=1'],
+    env: { NCCL_SOCKET_IFNAME: 'lo' },
+  }),
+  jax: row('a JAX training loop', 'jax_training.py', { env: JAX }),
+  auto: row('PyTorch, `--allocator auto`', 'torch_kernels.py plain'),
+  keep: row('PyTorch, `--allocator keep`', 'torch_kernels.py plain', KEEP),
+  expandable: row('PyTorch, `expandable_segments`', 'torch_kernels.py brief', {
+    env: { PYTORCH_CUDA_ALLOC_CONF: 'expandable_segments:True' },
+    inPlace: true,
+    alone: true,
+  }),
+  graph: row('a whole step in a CUDA graph', 'torch_launches.py graph', { inPlace: true, alone: true }),
+  fused: row('fused AdamW', 'torch_kernels.py fused'),
+  foreach: row('foreach AdamW', 'torch_kernels.py foreach'),
+  flash: row('flash attention', 'torch_kernels.py flash'),
+  checkpointing: row('activation checkpointing', 'torch_kernels.py checkpointing'),
+  'grad-scaler': row('fp16 with a GradScaler', 'torch_kernels.py grad_scaler'),
+  'cudnn-benchmark': row('`cudnn.benchmark`', 'torch_kernels.py cudnn_benchmark'),
+  linalg: row('batched `torch.linalg`', 'torch_kernels.py linalg'),
+  lstm: row('an LSTM', 'torch_kernels.py lstm'),
+  'data-loader': row('a DataLoader with workers and pinned memory', 'torch_loops.py data_loader'),
+  'side-stream': row('a prefetching side stream', 'torch_loops.py side_stream'),
+  resume: row('`torch.save`, and resuming', 'torch_loops.py resume'),
+  'out-of-memory': row('catching an out-of-memory error', 'torch_loops.py out_of_memory'),
+  triton: row('Triton, with pointers', 'triton_kernels.py pointers'),
+  'triton-host': row('Triton, with tensor descriptors from the host', 'triton_kernels.py host_descriptors'),
+  'triton-device': row('Triton, with tensor descriptors made on the GPU', 'triton_kernels.py device_descriptors'),
+  cupy: row('a CuPy program', 'cupy_program.py'),
+  threads: row('CUDA C++, static cudart, per-thread streams', 'threads.cu'),
+  texture: row('texture objects over linear memory', 'texture.cu'),
+  'graph-nodes': row('a graph built and updated node by node', 'graph_nodes.cu'),
+  oversized: row('a kernel whose arguments exceed the budget', 'oversized.cu', { inPlace: true }),
+  'chase-in-place': row('chasing old pointers, `--mode in-place`', 'chase.cu', {
+    hook: { mode: 'in-place' },
+    inPlace: true,
+  }),
+  'chase-check': row('chasing old pointers, `--mode check`', 'chase.cu', {
+    hook: { mode: 'check' },
+    stopsAt: 'chasePointers',
+  }),
+  chase: row('chasing old pointers, in the default mode', 'chase.cu', { stopsAt: 'chasePointers' }),
+};

@@ -1,0 +1,89 @@
+// `npm run check:compat`: unmodified programs of many kinds, natively and under a small budget, on a real GPU.
+import { setMaxListeners } from 'node:events';
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { join } from 'node:path';
+import { Command } from 'commander';
+import { messageOf, UserError } from '../../src/errors.js';
+import { findCard } from '../card.js';
+import { failed } from '../findings.js';
+import { KEPT_LOG_LENGTH } from '../gpu-check/run.js';
+import { wholeNumber } from '../options.js';
+import { cleanUpOnSignals } from '../testbed.js';
+import { CASES } from './cases.js';
+import { judge } from './judge.js';
+import { describeRow, faultsOf, markdownOf, type Row } from './report.js';
+import { Runner, type RunnerOptions } from './runner.js';
+
+interface Options extends Omit<RunnerOptions, 'signal'> {
+  out: string;
+  deadline: number;
+}
+
+/** A run takes up to 3 GiB of the card, and more of the host. */
+const MAX_DEFAULT_JOBS = 16;
+
+async function runCase(runner: Runner, name: string): Promise<Row> {
+  const row = CASES[name];
+  try {
+    const [paged, natives] = await Promise.all([runner.paged(row), row.stopsAt ? [] : runner.natives(row)]);
+    return { name, ...judge(row, paged, natives), paged, natives };
+  } catch (error) {
+    return { name, verdict: '', findings: [failed(messageOf(error))], natives: [] };
+  }
+}
+
+const shortenLogs = (key: string, value: unknown): unknown =>
+  key === 'stderr' ? String(value).slice(-KEPT_LOG_LENGTH) : value;
+
+async function check(names: string[], { out, deadline, ...options }: Options): Promise<boolean> {
+  const unknown = names.find((name) => !Object.hasOwn(CASES, name));
+  if (unknown) throw new UserError(`${unknown}: no such case (see --help)`);
+  const signal = AbortSignal.timeout(1000 * deadline);
+  setMaxListeners(0, signal);
+  cleanUpOnSignals();
+  const card = await findCard();
+  mkdirSync(out, { recursive: true });
+  const runner = new Runner(card, { ...options, signal });
+  const ended: Row[] = [];
+  const rows = await Promise.all(
+    names.map(async (name) => {
+      const row = await runCase(runner, name);
+      ended.push(row);
+      console.log(`[${process.uptime().toFixed(0)} s] ${describeRow(row)}`);
+      // Saved after every row, so that nothing is lost if this process is killed.
+      writeFileSync(join(out, 'results.json'), JSON.stringify({ card, jobs: options.jobs, rows: ended }, shortenLogs));
+      return row;
+    }),
+  );
+  const failures = rows.filter((row) => faultsOf(row).length > 0).map(({ name }) => name);
+  writeFileSync(join(out, 'table.md'), `${markdownOf(rows)}\n`);
+  console.log(`\n${markdownOf(rows)}\n\n${card.name}, ${options.jobs} runs at a time. Details are in ${out}.`);
+  if (failures.length > 0) console.log(`Failed: ${failures.join(' ')}`);
+  return failures.length === 0;
+}
+
+const program = new Command('check:compat')
+  .description(`Compares programs under huvm with their native runs. Cases: ${Object.keys(CASES).join(', ')}.`)
+  .argument('[cases...]', 'in the order to start them (default: all)')
+  .option('--out <folder>', 'for results.json and table.md', 'build/compat')
+  .option('--python <program>', 'the Python that has the frameworks', 'python3')
+  .option('--nvcc <program>', 'the CUDA compiler', 'nvcc')
+  .option(
+    '--jobs <count>',
+    'runs at a time; only 1 gives clean timings',
+    wholeNumber(1, 256),
+    Math.min(availableParallelism(), MAX_DEFAULT_JOBS),
+  )
+  .option('--timeout <seconds>', 'for each run', wholeNumber(1, 86_400), 120)
+  .option('--deadline <seconds>', 'for everything; what has finished by then is reported', wholeNumber(1, 86_400), 3600)
+  .parse();
+
+try {
+  const passed = await check(program.args.length > 0 ? program.args : Object.keys(CASES), program.opts<Options>());
+  process.exitCode = passed ? 0 : 1;
+} catch (error) {
+  if (!(error instanceof UserError)) throw error;
+  console.error(`check:compat: ${error.message}`);
+  process.exitCode = 1;
+}
