@@ -8,9 +8,11 @@ import { traceWorkload } from '../workloads.js';
 import { atLeast, atMost, failed, type Finding, holds, note, round } from '../findings.js';
 import type { Lab, Script } from './lab.js';
 import { REVOKE } from './revoke.js';
-import { DRIVER_SLACK_BYTES, driverBytesOf, sameLosses, type Run } from './run.js';
+import { DRIVER_SLACK_BYTES, driverBytesOf, parseHexFloat, sameLosses, type Run } from './run.js';
 import { SHARE } from './share.js';
+import { soak } from './soak.js';
 import { nativeOf } from './spec.js';
+import type { Scene } from './stage.js';
 import { SUSPEND } from './suspend.js';
 
 /**
@@ -28,8 +30,7 @@ const using = async (lab: Lab, names: string[], judge: (...runs: Run[]) => Findi
 const beside = (lab: Lab, name: string, judge: (run: Run, native: Run) => Finding[]): Promise<Finding[]> =>
   using(lab, [name, nativeOf(name.split(':')[0])], judge);
 
-async function steered(lab: Lab, name: string, script: Script): Promise<Finding[]> {
-  const [native, scene] = await Promise.all([lab.attempt(nativeOf('resnet101')), lab.play(name, script)]);
+function judgeScene(lab: Lab, script: Script, scene: Scene, native: Run): Finding[] {
   const failures = [
     native.failure,
     scene.failure,
@@ -41,12 +42,18 @@ async function steered(lab: Lab, name: string, script: Script): Promise<Finding[
   ];
 }
 
-/** Reads Python's `float.hex()`. Infinity and NaN give NaN, which meets no limit. */
-export function parseHexFloat(text: string): number {
-  const match = /^(-?)0x(\d)\.([\da-f]+)p([-+]\d+)$/.exec(text);
-  if (!match) return NaN;
-  const [, sign, whole, fraction, exponent] = match;
-  return (sign ? -1 : 1) * (Number(whole) + parseInt(fraction, 16) / 16 ** fraction.length) * 2 ** Number(exponent);
+async function steered(lab: Lab, name: string, script: Script): Promise<Finding[]> {
+  const [native, scene] = await Promise.all([lab.attempt(nativeOf('resnet101')), lab.play(name, script)]);
+  return judgeScene(lab, script, scene, native);
+}
+
+/** The native run comes second, so that it takes no more steps than there was time for. */
+async function soaked(lab: Lab): Promise<Finding[]> {
+  const seconds = lab.options.soak;
+  const script = soak(seconds);
+  const scene = await lab.play('soak', script);
+  const native = await lab.attempt(`resnet101:native:--steps=${scene.runs[0].losses.length}`, seconds);
+  return judgeScene(lab, script, scene, native);
 }
 
 const lossDistance = (a: Run, b: Run): number =>
@@ -184,6 +191,9 @@ export const CHECKS: Record<string, Check> = {
   revoke: (lab) => [steered(lab, 'revoke', REVOKE)],
   share: (lab) => [steered(lab, 'share', SHARE)],
   suspend: (lab) => [steered(lab, 'suspend', SUSPEND)],
+  soak: (lab) => [soaked(lab)],
   emulator: (lab, jobs = ['resnet101', 'vgg16', 'llama']) =>
     jobs.flatMap((job) => [prediction(lab, job, 'demand'), prediction(lab, job, 'full')]),
 };
+
+export const DEFAULT_CHECKS = Object.keys(CHECKS).filter((name) => name !== 'soak');

@@ -28,6 +28,8 @@ export interface LabOptions {
   python: string;
   /** For one run, from the start of its turn. */
   timeout: number;
+  /** How long the soak check trains, in seconds. */
+  soak: number;
   /** Ends all runs. */
   signal: AbortSignal;
 }
@@ -38,6 +40,8 @@ interface Direction {
   runs: Record<string, string>;
   /** Has another process take all of the card but this share of one job's peak. */
   freeShare?: number;
+  /** Is added to the timeout. */
+  extraSeconds?: number;
   direct: (stage: Stage) => Promise<unknown>;
 }
 
@@ -90,9 +94,10 @@ export class Lab {
     return run;
   }
 
-  async attempt(name: string): Promise<Run> {
+  async attempt(name: string, extraSeconds?: number): Promise<Run> {
     const { failure, runs } = await this.play(name, {
       runs: { [name]: name },
+      extraSeconds,
       direct: ({ trainers }) => trainers[0].runToEnd(),
     });
     return { ...runs[0], failure: runs[0].failure && (failure ?? `${name} ${runs[0].failure}`) };
@@ -124,7 +129,8 @@ export class Lab {
     return remember(this.plays, name, () => this.perform(name, script, this.ranks++));
   }
 
-  private async perform(name: string, { runs, freeShare, direct }: Direction, rank: number): Promise<Scene> {
+  private async perform(name: string, direction: Direction, rank: number): Promise<Scene> {
+    const { runs, freeShare, extraSeconds = 0, direct } = direction;
     const parts = await Promise.all(Object.entries(runs).map(([part, spec]) => this.prepare(part, parseSpec(spec))));
     const [{ spec, peak }] = parts;
     const share = spec.crowded ? CROWDED_SHARE : freeShare;
@@ -135,7 +141,7 @@ export class Lab {
     let cardBytes = 0;
 
     const takeTurn = async (testbed: Testbed, trainers: Trainer[]): Promise<void> => {
-      const timer = setTimeout(() => stop.abort(), 1000 * this.options.timeout).unref();
+      const timer = setTimeout(() => stop.abort(), 1000 * (this.options.timeout + extraSeconds)).unref();
       const release = freeBytes ? await crowdCard(freeBytes, signal) : undefined;
       const stage = new Stage(scene, testbed, trainers, this.freeBytes, signal);
       const watch = setInterval(() => (cardBytes = Math.max(cardBytes, stage.cardBytes() || 0)), WATCH_MS);
@@ -207,7 +213,7 @@ export class Lab {
     return {
       ...job,
       hook: { job: name, gpuMemory, loopbackPeer, policy: spec.policy, allocator: spec.keep ? 'keep' : 'auto' },
-      listen: spec.record || spec.timeline ? 'timed' : spec.fits ? undefined : 'plain',
+      listen: spec.record || spec.timeline ? 'timed' : spec.fits || spec.unheard ? undefined : 'plain',
     };
   }
 }

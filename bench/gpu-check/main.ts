@@ -7,7 +7,7 @@ import { messageOf, UserError } from '../../src/errors.js';
 import { findCard } from '../card.js';
 import { wholeNumber } from '../options.js';
 import { cleanUpOnSignals } from '../testbed.js';
-import { CHECKS } from './checks.js';
+import { CHECKS, DEFAULT_CHECKS } from './checks.js';
 import { failed, type Finding, note, printFindings } from '../findings.js';
 import { Lab } from './lab.js';
 import { describeRun } from './run.js';
@@ -19,6 +19,7 @@ interface Options {
   python: string;
   timeout: number;
   deadline: number;
+  soak: number;
 }
 
 /** `bound=gpt2,llama` holds a check to those jobs. A single run is a check that it ends well. */
@@ -64,17 +65,18 @@ async function check(names: string[], { out, traces = out, deadline, ...options 
 
 const program = new Command('check:gpu')
   .description(`Checks huvm on a real GPU. Checks: ${Object.keys(CHECKS).join(', ')}.`)
-  .argument('[names...]', 'checks or single runs, the most wanted first (default: all checks)')
+  .argument('[names...]', 'checks or single runs, the most wanted first (default: all checks but soak)')
   .option('--out <folder>', 'for results.json and timelines', 'build/gpu-check')
   .option('--traces <folder>', "for this card's traces; those in it are reused (default: the --out folder)")
   .option('--python <program>', 'the Python that has PyTorch', 'python3')
   .option('--timeout <seconds>', "for each run's turn on the GPU", wholeNumber(1, 86_400), 90)
   .option('--deadline <seconds>', 'for everything; what has finished by then is reported', wholeNumber(1, 86_400), 3600)
+  .option('--soak <seconds>', 'how long the soak check trains', wholeNumber(1, 600), 300)
   .addHelpText('after', `\n${SPEC_HELP}`)
   .parse();
 
 try {
-  const passed = await check(program.args.length > 0 ? program.args : Object.keys(CHECKS), program.opts<Options>());
+  const passed = await check(program.args.length > 0 ? program.args : DEFAULT_CHECKS, program.opts<Options>());
   process.exitCode = passed ? 0 : 1;
 } catch (error) {
   if (!(error instanceof UserError)) throw error;

@@ -35,6 +35,7 @@ interface StepLine {
 }
 
 export const KEPT_LOG_LENGTH = 4000;
+const SHOWN_STEPS = 120;
 
 /** Whole turns of six steps, so that a job whose sizes take turns is measured fairly, and never the first two. */
 const steadySteps = (steps: number): number => Math.min(steps - 2, 6 * Math.max(1, Math.floor(steps / 18)));
@@ -68,7 +69,10 @@ export function describeRun({ name, failure, stepMs, stepsMs, boundMs, cardBytes
     last && `last period: ${last.faults} faults, ${last.mappingCalls} mappings`,
     last && `${formatSize(last.bytes.fromHost)} from host, ${formatSize(last.bytes.fromPeer)} from peers`,
   ];
-  return `${name}: ${facts.filter(Boolean).join(', ')}\n    steps ${stepsMs.map((ms) => ms.toFixed(0)).join(' ')}`;
+  return `${name}: ${facts.filter(Boolean).join(', ')}\n    steps ${stepsMs
+    .slice(0, SHOWN_STEPS)
+    .map((ms) => ms.toFixed(0))
+    .join(' ')}`;
 }
 
 /** What the driver takes for the hook's streams, events and page tables, beyond what it takes natively. */
@@ -76,6 +80,14 @@ export const DRIVER_SLACK_BYTES = 64 * MiB;
 
 /** What the driver takes of the card for a job, beside the job's own memory. */
 export const driverBytesOf = (native: Run): number => native.cardBytes - native.heldBytes;
+
+/** Reads Python's `float.hex()`. Infinity and NaN give NaN, which meets no limit. */
+export function parseHexFloat(text: string): number {
+  const match = /^(-?)0x(\d)\.([\da-f]+)p([-+]\d+)$/.exec(text);
+  if (!match) return NaN;
+  const [, sign, whole, fraction, exponent] = match;
+  return (sign ? -1 : 1) * (Number(whole) + parseInt(fraction, 16) / 16 ** fraction.length) * 2 ** Number(exponent);
+}
 
 export const sameLosses = (run: Run, native: Run): Finding =>
   holds(

@@ -35,12 +35,13 @@ export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loop
   loopback          a loopback peer with room for all overflow; loopback=1g,1g gives their sizes
   keep              --allocator keep
   untimed           may share the GPU with other such runs
+  unheard           keep none of the hook's records, which a long run has too many of
   timeline          also write a timeline
   again             a second run of the same
   NAME=VALUE        an environment variable
   --flag[=value]    passed to the script`;
 
-const SWITCHES = ['native', 'record', 'fits', 'crowded', 'keep', 'untimed', 'timeline', 'again'] as const;
+const SWITCHES = ['native', 'record', 'fits', 'crowded', 'keep', 'untimed', 'unheard', 'timeline', 'again'] as const;
 
 export interface Spec extends Partial<Record<(typeof SWITCHES)[number], boolean>> {
   job: string;

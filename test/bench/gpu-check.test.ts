@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { parseHexFloat } from '../../bench/gpu-check/checks.js';
+import { parseHexFloat } from '../../bench/gpu-check/run.js';
 import { script } from '../../src/paths.js';
 import { runBesideDaemon, scratchFile, smallTrace } from '../support/replays.js';
 
@@ -37,6 +37,18 @@ test('the checks that steer a job see it obey', async () => {
   expect(verdicts(/bit-identical/)).toEqual([true, true, true, true]);
   expect(verdicts(/is held|both page|grows again/)).toEqual([true, true, true, true]);
   expect(scenes.find(({ name }) => name === 'revoke').figures.returns).toBeGreaterThan(0);
+});
+
+test('a soak goes through its rounds with native losses, and notices a leak', async () => {
+  const { findings, scenes } = await check(['soak', '--soak=3'], { TRACE: smallTrace(100), LEAK: '1' });
+  expect(scenes.flatMap(({ failure }) => failure ?? [])).toEqual([]);
+  const verdicts = (pattern: RegExp) => findings.filter(({ what }) => pattern.test(what)).map(({ ok }) => ok);
+  expect(verdicts(/losses|seconds|borrowed nothing|frames/)).toEqual(Array(5).fill(true));
+  // Phases this short end before a new plan comes, so the job need not borrow in every round.
+  expect(Number(findings.find(({ what }) => what.startsWith('restarted: times')).value)).toBeGreaterThan(0);
+  expect(verdicts(/descriptors/)).toEqual([false]);
+  const [soaked, native] = scenes.slice(-2).map(({ runs }) => runs[0].losses.length);
+  expect(native).toBe(soaked);
 });
 
 test("Python's hex floats are read exactly", () => {

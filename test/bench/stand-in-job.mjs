@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 // Takes Python's place in the GPU checks: it waits for its turn, replays $TRACE, and prints a training script's lines.
-import { readSync, writeSync } from 'node:fs';
+import { openSync, readSync, writeSync } from 'node:fs';
 import { replay } from '../../dist/bench/replayer/replay.js';
 import { loadDriver } from '../../dist/src/cuda/driver.js';
 import { readTrace } from '../../dist/src/trace/read.js';
@@ -19,6 +19,7 @@ let [step, since] = [-1, 0];
 replay(loadDriver(), trace, { allocator: 'async', warmup: 0, repeats: steps }, () => {
   if (step >= 0) print(JSON.stringify({ step, loss, ms: Date.now() - since, heldBytes: peakBytes(trace) }));
   if (++step === steps) process.exit();
+  if (process.env.LEAK) openSync(process.env.TRACE);
   if (option('pause')) {
     print(JSON.stringify({ pausedAt: Date.now() }));
     // As long as a real step, for the daemon to act in.

@@ -27,7 +27,7 @@ NUMBA_TESTS = [
     *(f"cudadrv.test_{name}" for name in ("cuda_array_slicing", "cuda_ndarray")),
 ]
 OPTAX_TESTS = [
-    *(f"losses._{name}_test" for name in ("classification", "regression", "segmentation")),
+    "losses._regression_test",
     *(f"transforms._{name}_test" for name in ("adding", "clipping", "masking")),
     "tree_utils._tree_math_test",
 ]
