@@ -43,8 +43,9 @@ function allocatorVariables(base: NodeJS.ProcessEnv): Variables {
   const added = Object.fromEntries(Object.entries(OTHER_ALLOCATORS).filter(([name]) => base[name] === undefined));
   const name = PYTORCH_VARIABLES.find((candidate) => base[candidate] !== undefined) ?? PYTORCH_VARIABLES[0];
   const given = (base[name] ?? '').replace(/[\s,]+$/, '');
-  if (!PYTORCH_CHOICE.test(given)) added[name] = `${given}${given && ','}backend:cudaMallocAsync`;
-  return added;
+  if (PYTORCH_CHOICE.test(given)) return added;
+  // Only the hook will know whether the job uses PyTorch, and so has to be told.
+  return { ...added, [name]: `${given}${given && ','}backend:cudaMallocAsync`, HUVM_CHOSE_ALLOCATOR: '1' };
 }
 
 function preload(base: NodeJS.ProcessEnv): string {

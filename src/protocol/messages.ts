@@ -1,5 +1,5 @@
 // The messages between a hook and the daemon. A hook opens one connection for each CUDA context that allocates.
-// The tags are those of `Message` in native/uvm_hooks/link/wire.h.
+// The tags are those of `Message` in native/uvm_hooks/protocol/wire.h.
 import { ProtocolError, Reader, Writer } from './wire.js';
 
 export const PROTOCOL_VERSION = 1;

@@ -49,7 +49,7 @@ export type HookRecord =
   | { type: 'launchTime'; serial: number; startNs: number; durationNs: number }
   | { type: 'copyTime'; from: Place; to: Place; bytes: number; startNs: number; durationNs: number };
 
-/** The tags are those of `Record` in native/uvm_hooks/link/journal.h. */
+/** The tags are those of `Record` in native/uvm_hooks/protocol/journal.h. */
 function readRecord(reader: Reader): HookRecord {
   const next = (): number => reader.number();
   const tag = next();

@@ -1,5 +1,5 @@
 // The bytes on the socket. A message is its length (4 bytes, little-endian) and a body made of unsigned LEB128
-// numbers; a text or a list is its length and then its items. native/uvm_hooks/link/wire.h is the other end.
+// numbers; a text or a list is its length and then its items. native/uvm_hooks/protocol/wire.h is the other end.
 
 export const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 const HEADER_BYTES = 4;

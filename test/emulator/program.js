@@ -42,6 +42,7 @@ function library(file, prefix, at) {
 export const { raw, call: cu, get } = library('libcuda.so.1', 'cu', 0);
 export const nvml = library('libnvidia-ml.so.1', 'nvml', Infinity);
 
+export const { load } = koffi;
 const libc = koffi.load('libc.so.6');
 const dlopen = libc.func('uint64_t dlopen(str, int)');
 const dlsym = libc.func('uint64_t dlsym(uint64_t, str)');

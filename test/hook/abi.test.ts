@@ -16,12 +16,12 @@ const LEFT_ALONE = [
   // They give or take the addresses of memory that is not the hook's.
   /^cu(Module|Library)Get|^cuMemHostGetDevicePointer$|^cuIpc(Open|Close)|^cuMemPool(Ex|Im)portPointer$|GetMapped/,
   // The job's own virtual memory.
-  /^cuMem(Address(Reserve|Free)|Map|Unmap|[GS]etAccess)$|^cuMulticastBindAddr$/,
+  /^cuMem(Address(Reserve|Free)|[GS]etAccess)$|^cuMulticastBindAddr$/,
   // Managed memory.
   /^cuMem(Prefetch|Advise|Discard|RangeGet)|^cuStreamAttachMemAsync$/,
-  // Launching a graph names every block.
-  /^cuGraph(Add|Exec)?Mem/,
-  // Textures and other devices reach memory out of the hook's sight.
+  // They only read a node, or are about a graph's own allocations.
+  /^cuGraphMem\w+NodeGetParams$|^cuGraphAddMemFreeNode$/,
+  // Texture references and other devices reach memory out of the hook's sight.
   /^cuTexRef[GS]etAddress|^cuMemGetHandleForAddressRange$|^cuPointerSetAttribute$/,
 ];
 
@@ -60,7 +60,8 @@ describe.runIf(isRecent)('against cuda.h', () => {
     ]);
     expect(checks.length).toBeGreaterThan(60);
     checks.push(
-      'static_assert(sizeof(CUDA_MEMCPY3D_PEER) == sizeof(CUDA_MEMCPY3D) && sizeof(CUstreamBatchMemOpParams) == 48);',
+      'static_assert(sizeof(CUDA_MEMCPY3D_PEER) == sizeof(CUDA_MEMCPY3D));',
+      'static_assert(offsetof(CUDA_GRAPH_INSTANTIATE_PARAMS, flags) == 0 && offsetof(CUDA_RESOURCE_DESC, res) == 8);',
       'static_assert(offsetof(CUmemPoolProps, location) == offsetof(CUmemAllocationProp, location));',
     );
     expect(errorsIn(checks.join('\n'))).toEqual([]);
@@ -76,6 +77,7 @@ describe.runIf(isRecent)('against cuda.h', () => {
       constexpr bool same(int (*)(Own...), Result (*)(Real...)) { return ((kindOf<Own>() == kindOf<Real>()) && ...); }
       namespace huvm {
         using Ptr = CUdeviceptr; using Size = std::size_t; using U64 = std::uint64_t; using In = const void*;
+        using Handle = CUmemGenericAllocationHandle;
         #define ONE(symbol, parameters, ...) static_assert(same((int (*) parameters) nullptr, &::symbol), #symbol);
         #define TWO(symbol, suffix, parameters, ...) ONE(symbol, parameters)
         #define OWN(member, symbol, parameters) ONE(symbol, parameters)

@@ -2,11 +2,12 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { jobEnvironment } from '../../src/cli/environment.js';
 import { emulatorEnvironment, loadMachine } from '../../src/emulator/index.js';
 import { emulatorFolder, hookLibrary } from '../../src/paths.js';
 import { boot } from '../emulator/machine.js';
 import { scratchFile } from '../support/replays.js';
-import { compiled, hooked, hookedNames, MACHINE, standIn } from './support.js';
+import { compiled, hooked, hookedNames, MACHINE, sharedLibrary, standIn } from './support.js';
 
 const start = compiled('entry');
 const onEmulator = () => emulatorEnvironment(loadMachine('h200'), scratchFile('state'));
@@ -42,10 +43,9 @@ test('a process that never uses CUDA gets no driver, thread or socket, and its s
 
 test('dlsym does not find a driver that is not loaded', async () => {
   const found = await boot(MACHINE).run(
-    () => {
-      const koffi = process.getBuiltinModule('node:module').createRequire(`${process.cwd()}/`)('koffi');
-      const dlsym = koffi.load(process.env.LD_PRELOAD).func('uint64_t dlsym(uint64_t, str)');
-      const program = koffi.load('libc.so.6').func('uint64_t dlopen(uint64_t, int)')(0, 1);
+    ({ load }) => {
+      const dlsym = load(process.env.LD_PRELOAD).func('uint64_t dlsym(uint64_t, str)');
+      const program = load('libc.so.6').func('uint64_t dlopen(uint64_t, int)')(0, 1);
       return [0, program].map((handle) => ['cuInit', 'getpid'].map((name) => dlsym(handle, name) > 0));
     },
     { env: hooked() },
@@ -57,6 +57,19 @@ test('a setting that makes no sense ends a CUDA program with one line', async ()
   const result = boot(MACHINE).start(({ use }) => use(), { env: hooked({ HUVM_GPU_MEMORY: 'lots' }) });
   expect(await result.stderr).toMatch(/^huvm: HUVM_GPU_MEMORY=lots is not a size.*\n$/);
   expect((await result.ended)[0]).toBe(2);
+});
+
+test('a PyTorch job is told that its allocator was chosen for it, and no other job is', async () => {
+  const stderrOf = (library: string, env: Record<string, string>) =>
+    boot(MACHINE).start(({ use, load, alloc }, path) => (load(path), use(), alloc(8), alloc(8)), {
+      env: hooked(env),
+      input: library,
+    }).stderr;
+  const [pytorch, chosen] = [sharedLibrary('libc10_cuda.so'), jobEnvironment({ socket: '' }, {})];
+  const { HUVM_CHOSE_ALLOCATOR } = chosen;
+  expect(await stderrOf(pytorch, { HUVM_CHOSE_ALLOCATOR })).toMatch(/^huvm: PyTorch .* --allocator keep\)\n$/);
+  expect(await stderrOf('libm.so.6', { HUVM_CHOSE_ALLOCATOR })).toBe('');
+  expect(await stderrOf(pytorch, {})).toBe('');
 });
 
 test('it exports only the hooked names, and needs neither the driver nor libstdc++', () => {

@@ -1,12 +1,10 @@
 // Kernels that reach a block through a pointer in memory, on a budget of 32 MiB.
-import { execFileSync } from 'node:child_process';
 import { describe, expect, test } from 'vitest';
 import { boot } from '../emulator/machine.js';
-import { scratchFile } from '../support/replays.js';
-import { COMPILER, hooked, MACHINE, standIn } from './support.js';
+import { hooked, MACHINE, standIn } from './support.js';
 
 /** Stamps a block, gets its address into a table in the way that `way` says, and later has a kernel follow that. */
-function chase(gpu, { way, pushesOut = true }) {
+function chase(gpu, { way, pushesOut = true, known = false }) {
   const { use, cu, get, alloc, mapped, device, words, replayKernel, MiB } = gpu;
   use();
   const [plain, publish] = [replayKernel(), replayKernel('huvm_replay_publish')];
@@ -16,18 +14,29 @@ function chase(gpu, { way, pushesOut = true }) {
   const useOthers = () => others.forEach((other) => plain.launch(0, 0, [other, bytes, 0, 9]));
   plain.launch(0, 0, [block, bytes, 0, 1]);
   useOthers();
+  if (known) follow.launch(0, 0);
+  plain.launch(0, 0, [block, bytes, 1, 1]);
 
   let table = way === 'module variable' ? mapped(2 * MiB, device(0)) : alloc(64);
   if (way === 'kernel') publish.launch(0, 0, [table, 0, 0, 0], [block, 0, 0, 0]);
   else if (way === 'any copy') cu.MemcpyAsync(table, words(block), 8, 0);
   else if (way === 'collective') cu.Memcpy((table = get.MemHostAlloc(8, 0)), words(block), 8);
-  else cu.MemcpyHtoD_v2(table, words(block), 8);
+  else if (way !== 'graph') cu.MemcpyHtoD_v2(table, words(block), 8);
   if (way === 'copied table') {
     const source = table;
     cu.MemcpyDtoD_v2((table = alloc(64)), source, 8);
   }
   if (pushesOut) useOthers();
-  for (let stamp = 1; stamp < 20; stamp++) follow.launch(0, 0, [table, bytes, stamp, stamp + 1]);
+  if (way === 'graph') {
+    const [on, source] = [gpu.stream(), get.MemHostAlloc(8, 0)];
+    const graph = gpu.capture(on, () => {
+      cu.MemcpyAsync(table, source, 8, on);
+      follow.launch(on, 0, [table, bytes, 1, 1]);
+    });
+    const exec = gpu.instantiate(graph);
+    cu.Memcpy(source, words(block), 8);
+    cu.GraphLaunch(exec, 0);
+  } else for (let stamp = 1; stamp < 20; stamp++) follow.launch(0, 0, [table, bytes, stamp, stamp + 1]);
   cu.CtxSynchronize();
   return follow.mismatches();
 }
@@ -35,7 +44,7 @@ function chase(gpu, { way, pushesOut = true }) {
 const start = (mode: string, input: object) => boot(MACHINE).start(chase, { env: hooked({ HUVM_MODE: mode }), input });
 
 describe.each(['paged', 'check'])('in mode %s', (mode) => {
-  test.each(['upload', 'any copy', 'copied table', 'module variable', 'collective'])(
+  test.each(['upload', 'any copy', 'copied table', 'module variable', 'collective', 'graph'])(
     '%s is seen through',
     async (way) => {
       expect(await start(mode, { way }).next()).toBe(0);
@@ -47,13 +56,22 @@ test('a table that a kernel has just built serves for as long as it is in use', 
   expect(await start('check', { way: 'kernel', pushesOut: false }).next()).toBe(0);
 });
 
-test('a pointer that a kernel wrote long before is right in place, and named by the check', async () => {
+test('a pointer that a kernel wrote long before is right in place', async () => {
   expect(await start('in-place', { way: 'kernel' }).next()).toBe(0);
-  const checked = start('check', { way: 'kernel' });
-  expect(await checked.stderr).toMatch(/stopping the job: huvm_replay_indirect used memory .*--mode in-place/);
-  expect((await checked.ended)[0]).toBe(70);
-  // This is the risk that the README states.
-  expect(await start('paged', { way: 'kernel' }).next()).toBeGreaterThan(0);
+});
+
+test.each([
+  ['paged', false],
+  ['check', true],
+])('mode %s names the kernel that follows such a pointer (known from before: %s)', async (mode, known) => {
+  const job = start(mode, { way: 'kernel', known });
+  expect(await job.stderr).toMatch(/stopping the job: huvm_replay_indirect used memory .*--mode in-place/);
+  expect((await job.ended)[0]).toBe(70);
+});
+
+test('the risk that the README states: a kernel that has passed its trial follows such a pointer', async () => {
+  const job = start('paged', { way: 'kernel', known: true });
+  expect(await job.next()).toBeGreaterThan(0);
 });
 
 test('four ranks whose collectives hide their addresses', async () => {
@@ -63,24 +81,24 @@ test('four ranks whose collectives hide their addresses', async () => {
   expect(await Promise.all([0, 1, 2, 3].map(rank))).toEqual([0, 0, 0, 0]);
 });
 
-test("NCCL's own memory is left to the driver, and the job is told when its own mappings are", async () => {
-  const library = scratchFile('libnccl.so.2');
-  const input = `extern "C" int cuMemAlloc_v2(long*, long);
-    extern "C" long allocate() { long address = 0; return cuMemAlloc_v2(&address, 64 << 20) ? 0 : address; }`;
-  execFileSync(COMPILER[0], ['-shared', '-fPIC', '-xc++', '-', '-o', library], { input });
+test('a call that the hook does not know names every block, and the job is told once', async () => {
   const job = boot(MACHINE).start(
-    ({ use, get, mapped, device, MiB }, path) => {
+    ({ use, cu, alloc, stream, replayKernel, MiB }) => {
       use();
-      const koffi = process.getBuiltinModule('node:module').createRequire(`${process.cwd()}/`)('koffi');
-      const granted = koffi.load(path).func('long allocate()')() > 0;
-      mapped(2 * MiB, device(0));
-      mapped(2 * MiB, device(0));
-      return [granted, get.MemGetInfo_v2(null) / MiB];
+      const [kernel, on] = [replayKernel(), stream()];
+      const blocks = Array.from({ length: 12 }, () => alloc(4 * MiB));
+      blocks.forEach((block, at) => kernel.launch(on, 0, [block, 4 * MiB, 0, at + 1]));
+      blocks.forEach((block, at) => kernel.launchMultiDevice(on, 0, [block, 4 * MiB, at + 1, at + 21]));
+      blocks.forEach((block, at) => kernel.launch(on, 0, [block, 4 * MiB, at + 21, 1]));
+      cu.CtxSynchronize();
+      return kernel.mismatches();
     },
-    { env: hooked(), input: library },
+    { env: hooked({ HUVM_QUIET: '1' }) },
   );
-  expect(await job.next()).toEqual([true, 32]);
-  expect(await job.stderr).toMatch(/^huvm: memory that the job maps itself.* is not paged.*\n$/);
+  expect(await job.next()).toBe(0);
+  expect(await job.stderr).toMatch(
+    /^huvm: cuLaunchCooperativeKernelMultiDevice is a call that huvm does not know.*\n$/,
+  );
 });
 
 test('a lower block threshold pages small allocations too', async () => {

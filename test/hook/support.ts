@@ -34,6 +34,14 @@ export const hooked = (more: Record<string, string> = {}) => ({
   ...more,
 });
 
+/** Builds a shared library, for a job to load with `load` of program.js. */
+export function sharedLibrary(name: string, source = ''): string {
+  const library = scratchFile(name);
+  const flags = ['-shared', '-fPIC', `-Wl,-soname,${name}`, '-xc++', '-', '-o', library];
+  execFileSync(COMPILER[0], flags, { input: source });
+  return library;
+}
+
 /** Builds a program of this folder before the file's tests. It ends once its input has, and gives what it printed. */
 export function compiled(name: string) {
   const folder = mkdtempSync(join(tmpdir(), 'huvm-test-'));

@@ -82,6 +82,7 @@ Config read() {
   result.recorder = variable("HUVM_RECORDER");
   result.recorderTimed = flag("HUVM_RECORDER_TIMED");
   result.writeThrough = flag("HUVM_WRITE_THROUGH");
+  result.choseAllocator = flag("HUVM_CHOSE_ALLOCATOR");
   result.lockstep = flag("HUVM_LOCKSTEP");
   result.quiet = flag("HUVM_QUIET");
   const std::string mode = variable("HUVM_MODE", "paged");

@@ -21,6 +21,7 @@ struct Config {
   std::string policy;
   std::string recorder;
   bool recorderTimed = false;
+  bool choseAllocator = false;
   bool inPlace = false;
   bool check = false;
   bool writeThrough = false;

@@ -26,6 +26,13 @@ namespace huvm {
   CALL(eventSynchronize, cuEventSynchronize, (CUevent)) \
   CALL(funcGetName, cuFuncGetName, (const char**, CUfunction)) \
   CALL(funcGetParamInfo, cuFuncGetParamInfo, (CUfunction, std::size_t, std::size_t*, std::size_t*)) \
+  CALL(graphChildGraphNodeGetGraph, cuGraphChildGraphNodeGetGraph, (CUgraphNode, CUgraph*)) \
+  CALL(graphGetNodes, cuGraphGetNodes, (CUgraph, CUgraphNode*, std::size_t*)) \
+  CALL(graphKernelNodeGetParams, cuGraphKernelNodeGetParams_v2, (CUgraphNode, CUDA_KERNEL_NODE_PARAMS*)) \
+  CALL(graphMemcpyNodeGetParams, cuGraphMemcpyNodeGetParams, (CUgraphNode, CUDA_MEMCPY3D*)) \
+  CALL(graphMemsetNodeGetParams, cuGraphMemsetNodeGetParams, (CUgraphNode, CUDA_MEMSET_NODE_PARAMS*)) \
+  CALL(graphNodeGetType, cuGraphNodeGetType, (CUgraphNode, int*)) \
+  CALL(graphRetainUserObject, cuGraphRetainUserObject, (CUgraph, CUuserObject, unsigned, unsigned)) \
   CALL(kernelGetName, cuKernelGetName, (const char**, CUkernel)) \
   CALL(kernelGetParamInfo, cuKernelGetParamInfo, (CUkernel, std::size_t, std::size_t*, std::size_t*)) \
   CALL(memAddressReserve, cuMemAddressReserve, (CUdeviceptr*, std::size_t, std::size_t, CUdeviceptr, unsigned long long)) \
@@ -42,12 +49,15 @@ namespace huvm {
   CALL(primaryCtxRetain, cuDevicePrimaryCtxRetain, (CUcontext*, CUdevice)) \
   CALL(streamCreate, cuStreamCreate, (CUstream*, unsigned)) \
   CALL(streamDestroy, cuStreamDestroy_v2, (CUstream)) \
+  CALL(streamGetCaptureInfo, cuStreamGetCaptureInfo_v3, \
+       (CUstream, int*, std::uint64_t*, CUgraph*, const CUgraphNode**, const void**, std::size_t*)) \
   CALL(streamGetCtx, cuStreamGetCtx, (CUstream, CUcontext*)) \
   CALL(streamIsCapturing, cuStreamIsCapturing, (CUstream, int*)) \
   CALL(streamQuery, cuStreamQuery, (CUstream)) \
   CALL(streamSynchronize, cuStreamSynchronize, (CUstream)) \
   CALL(streamWaitEvent, cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
-  CALL(threadExchangeCaptureMode, cuThreadExchangeStreamCaptureMode, (int*))
+  CALL(threadExchangeCaptureMode, cuThreadExchangeStreamCaptureMode, (int*)) \
+  CALL(userObjectCreate, cuUserObjectCreate, (CUuserObject*, void*, void (*)(void*), unsigned, unsigned))
 // clang-format on
 
 struct Driver {

@@ -20,6 +20,7 @@ class ShortList {
     size_ = 0;
   }
 
+  [[nodiscard]] bool empty() const { return begin() == end(); }
   [[nodiscard]] const Item* begin() const { return long_.empty() ? short_.data() : long_.data(); }
   [[nodiscard]] const Item* end() const { return begin() + size_ + long_.size(); }
   Item* begin() { return long_.empty() ? short_.data() : long_.data(); }

@@ -11,17 +11,10 @@
 #include "base/gate.h"
 #include "base/log.h"
 #include "base/sizes.h"
+#include "intercept/graph_memory.h"
 
 namespace huvm {
 namespace {
-
-/// NCCL shares its own memory with other processes and with network cards, so that must never move. It brings its own
-/// copy of the CUDA runtime, and so calls the driver itself.
-bool isNccl(const void* caller) {
-  Dl_info found{};
-  return dladdr(caller, &found) != 0 && found.dli_fname != nullptr &&
-         std::strstr(found.dli_fname, "libnccl") != nullptr;
-}
 
 /// The pools that the job created for a device's own use. Guarded by the paging mutex.
 std::map<CUmemoryPool, CUdevice>& plainPools() {
@@ -44,13 +37,23 @@ Arena* arenaOf(CUmemoryPool pool) {
   return nullptr;
 }
 
+void synchronize(CUcontext context, Lock& lock) {
+  // Synchronizing the context would spoil a capture.
+  if (Stream::isAnyCaptured()) return Stream::jobWork().await(lock);
+  const InContext scope(context);
+  lock.unlock();
+  check(driver().ctxSynchronize());
+  lock.lock();
+}
+
 }  // namespace
 
 CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream stream, CUmemoryPool pool) {
   Process& process = Process::get();
   if (address == nullptr || bytes == 0 || process.exiting) return call();
-  if (stream != nullptr && process.isCapturing(stream)) return call();
-  const std::shared_ptr<Link> link = process.linkFor(contextOf(stream));
+  // The driver answers few questions about a stream that is being captured.
+  const bool captured = stream != nullptr && process.isCapturing(stream);
+  const std::shared_ptr<Link> link = process.linkFor(contextOf(captured ? nullptr : stream));
   Lock lock(pagingMutex());
   if (pool != nullptr && !isPaged(pool, link->arena.card.device)) {
     lock.unlock();
@@ -58,12 +61,16 @@ CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream s
   }
   const Gate::Pass pass(lock);
   if (link->ended) return CUDA_ERROR_INVALID_CONTEXT;
-  *address = link->arena.allocate(bytes, stream != nullptr ? &process.stream(stream) : nullptr, lock);
+  GraphMemory::get().collect();
+  *address = captured ? GraphMemory::get().allocate(link, bytes, stream, lock)
+                      : link->arena.allocate(bytes, stream != nullptr ? &process.stream(stream) : nullptr, lock);
   return CUDA_SUCCESS;
 }
 
-CUresult allocateFor(const void* caller, Call call, CUdeviceptr* address, std::size_t bytes) {
-  return isNccl(caller) ? call() : allocate(call, address, bytes, nullptr);
+bool isNccl(const void* caller) {
+  Dl_info found{};
+  return dladdr(caller, &found) != 0 && found.dli_fname != nullptr &&
+         std::strstr(found.dli_fname, "libnccl") != nullptr;
 }
 
 CUresult allocatePitch(Call call, CUdeviceptr* address, std::size_t* pitch, std::size_t width, std::size_t height,
@@ -82,33 +89,22 @@ CUresult allocateManaged(Call call) {
   return call();
 }
 
-CUresult createMemory(const void* caller, Call call, const CUmemAllocationProp* properties) {
-  static std::atomic<bool> warned = false;
-  const bool onCard = properties != nullptr && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  if (onCard && !warned && !isNccl(caller) && !warned.exchange(true)) {
-    say("memory that the job maps itself, as with expandable_segments, is not paged, and is outside the budget");
-  }
-  return call();
-}
-
 CUresult release(Call call, CUdeviceptr address, CUstream stream) {
   if (!isOurs(address)) return call();
   Process& process = Process::get();
   if (process.exiting) return CUDA_SUCCESS;
-  if (stream != nullptr && process.isCapturing(stream)) return CUDA_ERROR_INVALID_VALUE;
+  const bool captured = stream != nullptr && process.isCapturing(stream);
   Lock lock(pagingMutex());
+  if (captured) return GraphMemory::get().freeInCapture(address, stream);
   Process::Found found = process.find(address);
   if (found.arena != nullptr && stream == nullptr) {
     // Like the driver's own cuMemFree, this waits for whatever may still use the memory.
-    const InContext scope(found.arena->card.context);
-    lock.unlock();
-    check(driver().ctxSynchronize());
-    lock.lock();
+    synchronize(found.arena->card.context, lock);
     found = process.find(address);
   }
   if (found.arena == nullptr || found.allocation->extent.address != address) return CUDA_ERROR_INVALID_VALUE;
-  process.tables.write(found.allocation->extent, {});
-  found.arena->free(*found.allocation, stream != nullptr ? &process.stream(stream) : nullptr);
+  Stream* ordered = stream != nullptr ? &process.stream(stream) : nullptr;
+  if (!GraphMemory::get().keeps(address, ordered)) process.free(found, ordered);
   return CUDA_SUCCESS;
 }
 
@@ -149,6 +145,7 @@ CUresult getMemoryInfo(Call call, std::size_t* free, std::size_t* total) {
   check(call());
   const std::shared_ptr<Link> link = Process::get().linkFor(contextOf(nullptr));
   const Lock lock(pagingMutex());
+  GraphMemory::get().collect();
   const std::size_t bytes = config().reportMemory.value_or(link->arena.limits.greatestBudget());
   if (total != nullptr) *total = bytes;
   if (free != nullptr) *free = excess(bytes, link->arena.liveBytes);
@@ -158,7 +155,7 @@ CUresult getMemoryInfo(Call call, std::size_t* free, std::size_t* total) {
 CUresult getAddressRange(Call call, CUdeviceptr* base, std::size_t* bytes, CUdeviceptr address) {
   if (!isOurs(address)) return call();
   const Lock lock(pagingMutex());
-  const Arena::Allocation* allocation = Process::get().find(address).allocation;
+  const Allocation* allocation = Process::get().find(address).allocation;
   if (allocation == nullptr) return CUDA_ERROR_NOT_FOUND;
   if (base != nullptr) *base = allocation->extent.address;
   if (bytes != nullptr) *bytes = allocation->extent.bytes;
@@ -174,8 +171,8 @@ CUresult getPointerAttributes(const std::function<CUresult(CUdeviceptr)>& ask, u
   const auto [arena, allocation] = Process::get().find(address);
   // The address space's last page is never mapped, and so gets the driver's answer for a pointer that is not valid.
   if (arena == nullptr) return ask(addressSpace().address + addressSpace().bytes - 1);
-  const CUdeviceptr frame = arena->pager.frames.anyAddress();
-  check(ask(frame != 0 ? frame : address));
+  const Frames& frames = arena->pager.frames;
+  check(ask(frames.any() != kNoFrame ? frames.chunk(frames.any()).extent().address : address));
   for (unsigned index = 0; index < count; ++index) {
     const auto answer = [&](int attribute, std::uint64_t value) {
       if (attributes[index] == attribute) *static_cast<std::uint64_t*>(values[index]) = value;

@@ -1,8 +1,8 @@
 #include "intercept/copies.h"
 
-namespace huvm {
-namespace {
+#include "intercept/room.h"
 
+namespace huvm {
 /// The driver does not know pageable memory, and says so with an error.
 bool isOnHost(CUdeviceptr address) {
   int type = CU_MEMORYTYPE_HOST;
@@ -10,8 +10,6 @@ bool isOnHost(CUdeviceptr address) {
   const CUresult result = driver().pointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
   return result == CUDA_ERROR_INVALID_VALUE || (result == CUDA_SUCCESS && type == CU_MEMORYTYPE_HOST);
 }
-
-}  // namespace
 
 CUresult upload(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to, const void* from, std::size_t bytes) {
   Launch content;
@@ -41,6 +39,24 @@ CUresult copyAny(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to,
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   if (isOnHost(from)) return upload(call, stream, kind, to, reinterpret_cast<const void*>(from), bytes);
   return copyOnCard(call, stream, kind, to, from, bytes);
+}
+
+CUresult createTexture(Call call, const std::uint64_t* texture, const void* resource) {
+  check(withAllMapped(call));
+  // A resource begins with its type, and then its address if it has one. Handles are small numbers, unlike addresses.
+  Launch content;
+  scan(resource, 2 * sizeof(CUdeviceptr), content);
+  const Lock lock(pagingMutex());
+  Process::get().tables.write({*texture, 1}, std::move(content.addresses));
+  return CUDA_SUCCESS;
+}
+
+CUresult destroyTexture(Call call, std::uint64_t texture) {
+  {
+    const Lock lock(pagingMutex());
+    Process::get().tables.write({texture, 1}, {});
+  }
+  return call();
 }
 
 }  // namespace huvm

@@ -12,7 +12,7 @@ void* lookUpHooked(void* handle, const char* name) {
   // The hook's own exports must not make it look as if the driver were loaded, or had a call that it lacks.
   const bool isOwn = function != nullptr && function == realDlsym()(RTLD_DEFAULT, name);
   if (isOwn && driverSymbol(name) == nullptr) function = realDlsym()(RTLD_NEXT, name);
-  return hookFor(function);
+  return hookFor(function, name);
 }
 
 }  // namespace

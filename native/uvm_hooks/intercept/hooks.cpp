@@ -1,14 +1,21 @@
 // Turns the rows of table.h into exported functions.
 #include "intercept/hooks.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstring>
 #include <unordered_map>
 
 #include "intercept/allocations.h"
+#include "intercept/capture.h"
 #include "intercept/copies.h"
 #include "intercept/devices.h"
+#include "intercept/fixed_memory.h"
+#include "intercept/graphs.h"
+#include "intercept/room.h"
 #include "intercept/table.h"
+#include "intercept/unknown.h"
 
 namespace huvm {
 namespace {
@@ -17,12 +24,11 @@ using Ptr = CUdeviceptr;
 using Size = std::size_t;
 using U64 = std::uint64_t;
 using In = const void*;
-
-constexpr std::size_t kBatchMemOpBytes = 48;
+using Handle = CUmemGenericAllocationHandle;
 
 /// cuGetProcAddress hands out the driver's exported functions, so the address tells which version was asked for.
-CUresult substitute(CUresult result, void** function) {
-  if (result == CUDA_SUCCESS) *function = hookFor(*function);
+CUresult substitute(CUresult result, const char* name, void** function) {
+  if (result == CUDA_SUCCESS) *function = hookFor(*function, name);
   return result;
 }
 
@@ -46,15 +52,24 @@ CUresult endPrimaryContext(Call call, CUdevice device, bool resets) {
   return Process::get().endContext(call, primary, [&] { return resets || !isActive(); });
 }
 
+bool isInDriver(const void* function) {
+  Dl_info own{};
+  Dl_info library{};
+  return dladdr(function, &own) != 0 && dladdr(driverSymbol("cuInit"), &library) != 0 &&
+         own.dli_fbase == library.dli_fbase;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define ON(handle) explicitStream(handle, perThread)
-#define AS(name)                                     \
-  []() -> const Kernel& {                            \
-    static const Kernel& kind = describeCall(#name); \
-    return kind;                                     \
+#define DESCRIBE(...)                                      \
+  []() -> const Kernel& {                                  \
+    static const Kernel& kind = describeCall(__VA_ARGS__); \
+    return kind;                                           \
   }()
+#define AS(name) DESCRIBE(#name)
+#define WAITING(name) DESCRIBE(#name, true)
 #define DEFINE(symbol, isPerThread, parameters, arguments, ...)                          \
   extern "C" [[gnu::visibility("default")]] CUresult symbol parameters {                 \
     [[maybe_unused]] constexpr bool perThread = isPerThread;                             \
@@ -84,16 +99,18 @@ constexpr const char* kNames[] = {HUVM_HOOKS(ONE, TWO)};
 // This runs for every dlsym of every process, even before the hook's own constructors have.
 bool isHooked(const char* name) {
   if (name == nullptr || name[0] != 'c' || name[1] != 'u') return false;
-  return std::ranges::any_of(kNames, [&](const char* hooked) { return std::strcmp(name, hooked) == 0; });
+  return mayTouchMemory(name) ||
+         std::ranges::any_of(kNames, [&](const char* hooked) { return std::strcmp(name, hooked) == 0; });
 }
 
-void* hookFor(void* function) {
+void* hookFor(void* function, const char* name) {
   if (function == nullptr || driverSymbol("cuInit") == nullptr) return function;
 #define ONE(symbol, ...) {driverSymbol(#symbol), reinterpret_cast<void*>(&(symbol))},
 #define TWO(symbol, suffix, ...) ONE(symbol) ONE(symbol##suffix)
   static const auto& hooks = *new std::unordered_map<void*, void*>{HUVM_HOOKS(ONE, TWO)};
   const auto found = hooks.find(function);
-  return found != hooks.end() ? found->second : function;
+  if (found != hooks.end()) return found->second;
+  return mayTouchMemory(name) && isInDriver(function) ? cautious(function, name) : function;
 }
 
 }  // namespace huvm

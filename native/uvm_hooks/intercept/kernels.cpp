@@ -44,6 +44,8 @@ Kernel ask(Handle handle, CUresult (*getName)(const char**, Handle),
   const bool named = getName(&name, handle) == CUDA_SUCCESS && name != nullptr;
   if (named) kernel.name = name;
   kernel.isCollective = kernel.name.find("nccl") != std::string::npos;
+  // All ranks make their other collectives in one order, so those wait only for what came before.
+  kernel.mayWait = kernel.isCollective && kernel.name.find("SendRecv") != std::string::npos;
   kernel.readable = named || !kernel.parameterBytes.empty();
   return kernel;
 }
@@ -68,7 +70,9 @@ const Kernel& describeKernel(CUfunction handle) {
   return kernel;
 }
 
-const Kernel& describeCall(const char* name) { return intern({0, name, true, {}, false}); }
+const Kernel& describeCall(const char* name, bool mayWait) {
+  return intern({0, name, true, {}, false, false, mayWait});
+}
 
 void forgetKernelHandles() {
   const std::lock_guard lock(table().mutex);

@@ -20,11 +20,13 @@ struct Kernel {
   bool followsPointers = true;
   /// NCCL puts its work in the arguments when that fits, and else in a queue in host memory.
   bool isCollective = false;
+  /// It may not finish until the job has made some later launch.
+  bool mayWait = false;
 };
 
 /// The first call for a handle asks the driver, which may load a module. So no other lock may be held.
 const Kernel& describeKernel(CUfunction handle);
-const Kernel& describeCall(const char* name);
+const Kernel& describeCall(const char* name, bool mayWait = false);
 /// After a module is unloaded, its handles may come to mean other kernels.
 void forgetKernelHandles();
 

@@ -5,9 +5,9 @@
 #include <cstring>
 #include <utility>
 
-#include "base/config.h"
 #include "base/gate.h"
 #include "base/log.h"
+#include "intercept/room.h"
 
 namespace huvm {
 
@@ -39,6 +39,7 @@ Launch launchOf(const Kernel& kernel) {
   launch.kernel = kernel.id;
   launch.name = &kernel.name;
   launch.followsPointers = kernel.followsPointers;
+  launch.mayWait = kernel.mayWait;
   launch.addresses.reserve(16);
   return launch;
 }
@@ -60,24 +61,29 @@ Launch readArguments(CUfunction function, void** parameters, void** extra) {
     if (key == CU_LAUNCH_PARAM_BUFFER_SIZE) bytes = static_cast<const std::size_t*>(extra[1]);
   }
   if (bytes != nullptr) scan(buffer, *bytes, launch);
-  launch.namesAll = launch.namesAll || (kernel.isCollective && launch.addresses.empty());
+  // Its buffers may be on several of this thread's devices, each of which waits for the others' launches.
+  if (kernel.isCollective && launch.addresses.empty()) launch.namesAll = launch.mayWait = true;
   return launch;
 }
 
 namespace {
 
-/// A captured launch does not run now. Launching its graph names every block.
+/// A captured launch does not run now. Its addresses are read from its graph.
 bool passesThrough(CUstream stream) {
   const Process& process = Process::get();
   return !process.active || process.isCapturing(stream);
 }
 
-/// For `--mode check`, where only what the launch names is mapped until it is done.
-CUresult runStrictly(const Launch& launch, Lock& lock) {
-  Fences done;
-  done.add(launch.stream->tail());
-  const CUresult result = guarded([&] { return done.await(lock), CUDA_SUCCESS; });
-  if (result != CUDA_ERROR_ILLEGAL_ADDRESS) return result;
+/// For a copy or the like, whose addresses the driver looks up even if it is only being captured.
+CUresult serveOrCapture(Launch launch, CUstream stream, Call call) {
+  if (!Process::get().active) return call();
+  return Process::get().isCapturing(stream) ? withAllMapped(call) : serve(std::move(launch), stream, call);
+}
+
+void awaitVerdict(const Launch& launch, Lock& lock) {
+  guarded([&] { return awaitForTrial(Fences(launch.stream->tail()), lock), CUDA_SUCCESS; });
+  const BesideCapture scope;
+  if (driver().streamQuery(launch.stream->handle()) != CUDA_ERROR_ILLEGAL_ADDRESS) return;
   stopJob(*launch.name + " used memory that huvm did not see it name (if the job is right, it needs --mode in-place)");
 }
 
@@ -85,14 +91,16 @@ CUresult runStrictly(const Launch& launch, Lock& lock) {
 template <typename Enqueue>
 CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
   Process& process = Process::get();
-  std::vector<std::pair<std::shared_ptr<Link>, Arena::Ticket>> tickets;
+  std::vector<std::pair<std::shared_ptr<Link>, Ticket>> tickets;
   Lock lock(pagingMutex());
   const Gate::Pass pass(lock);
   launch.stream = &process.stream(stream);
   launch.stream->markLegacy();
+  // Later on, a wait for the work so far would have to wait for this launch too.
+  if (launch.mayWait) launch.stream->mark();
   if (launch.followsPointers) process.tables.follow(launch);
   // `begin` may release the lock, and other contexts may come and go meanwhile.
-  for (const auto& link : process.links()) tickets.emplace_back(link, Arena::Ticket{});
+  for (const auto& link : process.links()) tickets.emplace_back(link, Ticket{});
   CUresult result = guarded([&] {
     bool followsTenant = false;
     for (auto& [link, ticket] : tickets) {
@@ -100,7 +108,8 @@ CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
       followsTenant = followsTenant || ticket.followsTenant;
     }
     lock.unlock();
-    return call(followsTenant);
+    const auto enqueue = [&] { return call(followsTenant); };
+    return withRoom(Call(enqueue));
   });
   if (!lock.owns_lock()) lock.lock();
 
@@ -109,8 +118,9 @@ CUresult serve(Launch launch, CUstream stream, const Enqueue& call) {
     if (result == CUDA_SUCCESS) result = outcome;
   };
   keepFirstError([&] { launch.stream->lastLaunch = launch.stream->advance().serial; });
-  if (config().check && result == CUDA_SUCCESS) result = runStrictly(launch, lock);
+  const bool onTrial = std::ranges::any_of(tickets, [](const auto& entry) { return entry.second.onTrial; });
   for (auto& entry : tickets) keepFirstError([&] { entry.first->arena.finish(launch, entry.second); });
+  if (onTrial && result == CUDA_SUCCESS) awaitVerdict(launch, lock);
   std::erase_if(tickets, [](const auto& entry) { return !entry.first->needsExchange(); });
   lock.unlock();
   for (const auto& [link, ticket] : tickets) link->exchange();
@@ -148,50 +158,21 @@ CUresult launchKernelEx(CUresult (*real)(const CUlaunchConfig*, CUfunction, void
 }
 
 CUresult touch(Call call, CUstream stream, const Kernel& kind, std::initializer_list<CUdeviceptr> addresses) {
-  if (passesThrough(stream)) return call();
   Launch launch = launchOf(kind);
   launch.addresses = addresses;
-  return serve(std::move(launch), stream, call);
+  return serveOrCapture(std::move(launch), stream, call);
 }
 
 CUresult touchWithin(Call call, CUstream stream, const Kernel& kind, const void* structs, std::size_t bytes) {
-  if (passesThrough(stream)) return call();
   Launch launch = launchOf(kind);
   scan(structs, bytes, launch);
-  return serve(std::move(launch), stream, call);
+  return serveOrCapture(std::move(launch), stream, call);
 }
 
 CUresult touchAll(Call call, CUstream stream, const Kernel& kind) {
-  if (passesThrough(stream)) return call();
   Launch launch = launchOf(kind);
   launch.namesAll = true;
-  return serve(std::move(launch), stream, call);
-}
-
-CUresult beginCapture(Call call) {
-  Process::get().hasCaptured = true;
-  const Lock lock(pagingMutex());
-  Stream::beginCapture();
-  const CUresult result = call();
-  if (result != CUDA_SUCCESS) Stream::endCapture();
-  return result;
-}
-
-CUresult endCapture(Call call, CUstream stream) {
-  const bool wasCapturing = Process::get().isCapturing(stream);
-  // Some errors end the capture, and some do not.
-  const CUresult result = call();
-  const Lock lock(pagingMutex());
-  if (wasCapturing && !Process::get().isCapturing(stream)) Stream::endCapture();
-  return result;
-}
-
-CUresult destroyStream(Call call, CUstream stream) {
-  if (Process::get().active && !Process::get().exiting) {
-    const Lock lock(pagingMutex());
-    Process::get().closeStream(stream);
-  }
-  return call();
+  return serveOrCapture(std::move(launch), stream, call);
 }
 
 }  // namespace huvm

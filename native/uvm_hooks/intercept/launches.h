@@ -3,23 +3,11 @@
 
 #include <initializer_list>
 
+#include "intercept/call.h"
 #include "intercept/kernels.h"
 #include "intercept/process.h"
 
 namespace huvm {
-
-/// The job's own call, with its arguments bound. It does not own the function, and so costs no allocation.
-class Call {
- public:
-  template <typename Function>
-  explicit Call(const Function& function)
-      : function_(&function), run_([](const void* erased) { return (*static_cast<const Function*>(erased))(); }) {}
-  CUresult operator()() const { return run_(function_); }
-
- private:
-  const void* function_;
-  CUresult (*run_)(const void*);
-};
 
 /// A launch that names nothing yet.
 Launch launchOf(const Kernel& kernel);
@@ -40,9 +28,5 @@ CUresult touch(Call call, CUstream stream, const Kernel& kind, std::initializer_
 CUresult touchWithin(Call call, CUstream stream, const Kernel& kind, const void* structs, std::size_t bytes);
 /// For a call whose addresses the hook does not read. It names every block.
 CUresult touchAll(Call call, CUstream stream, const Kernel& kind);
-
-CUresult beginCapture(Call call);
-CUresult endCapture(Call call, CUstream stream);
-CUresult destroyStream(Call call, CUstream stream);
 
 }  // namespace huvm

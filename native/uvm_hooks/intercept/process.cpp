@@ -1,5 +1,6 @@
 #include "intercept/process.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -15,14 +16,27 @@ namespace {
 
 bool isDefault(CUstream handle) { return reinterpret_cast<std::uintptr_t>(handle) <= CU_STREAM_PER_THREAD; }
 
+bool isPerThread(CUstream handle) { return reinterpret_cast<std::uintptr_t>(handle) == CU_STREAM_PER_THREAD; }
+
 CUcontext contextOfLink(const std::shared_ptr<Link>& link) { return link->arena.card.context; }
 
 void summarize(const Arena& arena) {
   const Counters& moved = arena.journal.counters;
   if (config().quiet || !arena.pager.pressured()) return;
   say("peak %s on a budget of %s; evicted %s to peers and %s to the host; %llu faults",
-      formatSize(arena.peakBytes).c_str(), formatSize(arena.card.budgetBytes).c_str(), formatSize(moved.toPeer).c_str(),
+      formatSize(arena.peakBytes).c_str(), formatSize(arena.budgetBytes()).c_str(), formatSize(moved.toPeer).c_str(),
       formatSize(moved.toHost).c_str(), static_cast<unsigned long long>(moved.faults));
+}
+
+void mentionAllocator() {
+  if (config().quiet || !config().choseAllocator) return;
+  if (void* pytorch = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD)) {
+    dlclose(pytorch);
+    say("PyTorch runs with its stream-ordered allocator (for MemPool, memory snapshots or mode=\"reduce-overhead\", "
+        "use "
+        "--allocator keep)");
+  }
+  dlerror();
 }
 
 }  // namespace
@@ -32,6 +46,10 @@ CUcontext contextOf(CUstream handle) {
   check(isDefault(handle) ? driver().ctxGetCurrent(&context) : driver().streamGetCtx(handle, &context));
   if (context == nullptr) throw DriverError{CUDA_ERROR_INVALID_CONTEXT};
   return context;
+}
+
+StreamKey keyOf(CUstream handle) {
+  return {handle, isDefault(handle) ? currentContext() : nullptr, isPerThread(handle) ? pthread_self() : 0};
 }
 
 bool isOurs(CUdeviceptr address) {
@@ -47,8 +65,7 @@ Process& Process::get() {
 std::shared_ptr<Link> Process::linkFor(CUcontext context) {
   const auto existing = [&] {
     const Lock lock(pagingMutex());
-    const auto found = std::ranges::find(links_, context, contextOfLink);
-    return found != links_.end() ? *found : nullptr;
+    return findLink(context);
   };
   if (auto link = existing()) return link;
   const std::lock_guard opening(opening_);
@@ -62,6 +79,8 @@ std::shared_ptr<Link> Process::linkFor(CUcontext context) {
   lock.lock();
   links_.push_back(link);
   if (active.exchange(true)) return link;
+  lock.unlock();
+  mentionAllocator();
   // Registered after the CUDA runtime's own handler, so it runs while the driver still works.
   std::atexit([] { get().onExit(); });
   pthread_atfork(nullptr, nullptr, [] {
@@ -69,6 +88,11 @@ std::shared_ptr<Link> Process::linkFor(CUcontext context) {
     for (const auto& inherited : get().links_) inherited->disown();
   });
   return link;
+}
+
+std::shared_ptr<Link> Process::findLink(CUcontext context) const {
+  const auto found = std::ranges::find(links_, context, contextOfLink);
+  return found != links_.end() ? *found : nullptr;
 }
 
 void Process::onExit() {
@@ -127,21 +151,25 @@ CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext co
 
 Process::Found Process::find(CUdeviceptr address) const {
   for (const auto& link : links_) {
-    if (const Arena::Allocation* allocation = link->arena.find(address)) return {&link->arena, allocation};
+    if (const Allocation* allocation = link->arena.find(address)) return {&link->arena, allocation};
   }
   return {};
 }
 
+void Process::free(Found found, Stream* stream) {
+  tables.write(found.allocation->extent, {});
+  found.arena->free(*found.allocation, stream);
+}
+
 Stream& Process::stream(CUstream handle) {
-  const bool perThread = reinterpret_cast<std::uintptr_t>(handle) == CU_STREAM_PER_THREAD;
   // A new thread may have the id of one that has ended, whose stream is another and may still be running.
   static thread_local bool known = false;
-  if (perThread && !std::exchange(known, true)) {
+  if (isPerThread(handle) && !std::exchange(known, true)) {
     std::erase_if(streams_, [](const auto& entry) {
       return std::get<pthread_t>(entry.first) == pthread_self() && (entry.second->close(), true);
     });
   }
-  const std::tuple key(handle, isDefault(handle) ? currentContext() : nullptr, perThread ? pthread_self() : 0);
+  const StreamKey key = keyOf(handle);
   const auto found = streams_.find(key);
   if (found != streams_.end()) return *found->second;
   return *streams_.emplace(key, &Stream::open(contextOf(handle), handle)).first->second;

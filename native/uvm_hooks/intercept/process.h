@@ -15,6 +15,10 @@
 
 namespace huvm {
 
+/// The default streams' handles mean another stream in each context, and the per-thread one's in each thread.
+using StreamKey = std::tuple<CUstream, CUcontext, pthread_t>;
+StreamKey keyOf(CUstream handle);
+
 /// The hook's state in one process: an arena for each context that has allocated, and the job's streams.
 class Process {
  public:
@@ -30,11 +34,14 @@ class Process {
 
   // These need the paging mutex.
   [[nodiscard]] const std::vector<std::shared_ptr<Link>>& links() const { return links_; }
+  [[nodiscard]] std::shared_ptr<Link> findLink(CUcontext context) const;
   struct Found {
     Arena* arena = nullptr;
-    const Arena::Allocation* allocation = nullptr;
+    const Allocation* allocation = nullptr;
   };
   [[nodiscard]] Found find(CUdeviceptr address) const;
+  /// Without a stream, the GPU must be done with it.
+  void free(Found found, Stream* stream);
   Stream& stream(CUstream handle);
   void closeStream(CUstream handle);
   Tables tables;
@@ -54,8 +61,7 @@ class Process {
 
   std::mutex opening_;
   std::vector<std::shared_ptr<Link>> links_;
-  /// The default streams' handles mean another stream in each context, and the per-thread one's in each thread.
-  std::map<std::tuple<CUstream, CUcontext, pthread_t>, Stream*> streams_;
+  std::map<StreamKey, Stream*> streams_;
 };
 
 /// The null stream means the legacy or the per-thread stream, according to the entry point that it came through.

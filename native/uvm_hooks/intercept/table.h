@@ -5,15 +5,15 @@
 //
 // In a body, `real` is the driver's function, `call` is that with the job's arguments, `caller` is where it returns
 // to, ON(s) is the stream that the handle `s` means at this entry point, and AS(name) is what traces call a launch that
-// is not a kernel.
+// is not a kernel. WAITING(name) is the same for one that may wait for a later launch.
 #pragma once
 
 // clang-format off
 #define HUVM_HOOKS(ONE, TWO) \
   ONE(cuGetProcAddress, (const char* name, void** function, int version, U64 flags), (name, function, version, flags), \
-      substitute(call(), function)) \
+      substitute(call(), name, function)) \
   ONE(cuGetProcAddress_v2, (const char* name, void** function, int version, U64 flags, int* status), \
-      (name, function, version, flags, status), substitute(call(), function)) \
+      (name, function, version, flags, status), substitute(call(), name, function)) \
   \
   ONE(cuInit, (unsigned flags), (flags), init(real, flags)) \
   ONE(cuDeviceGetCount, (int* count), (count), deviceGetCount(real, count)) \
@@ -25,18 +25,73 @@
   ONE(cuDevicePrimaryCtxReset_v2, (CUdevice device), (device), endPrimaryContext(call, device, true)) \
   ONE(cuModuleUnload, (CUmodule module), (module), (forgetKernelHandles(), call())) \
   ONE(cuLibraryUnload, (void* library), (library), (forgetKernelHandles(), call())) \
-  ONE(cuStreamDestroy_v2, (CUstream s), (s), destroyStream(call, s)) \
-  TWO(cuStreamBeginCapture_v2, _ptsz, (CUstream s, int mode), (s, mode), beginCapture(call)) \
-  TWO(cuStreamBeginCaptureToGraph, _ptsz, (CUstream s, CUgraph graph, In nodes, In edges, Size n, int mode), \
-      (s, graph, nodes, edges, n, mode), beginCapture(call)) \
-  TWO(cuStreamEndCapture, _ptsz, (CUstream s, CUgraph* graph), (s, graph), endCapture(call, ON(s))) \
+  ONE(cuModuleLoad, (In out, In path), (out, path), withRoom(call)) \
+  ONE(cuModuleLoadData, (In out, In image), (out, image), withRoom(call)) \
+  ONE(cuModuleLoadDataEx, (In out, In image, unsigned n, In keys, In values), (out, image, n, keys, values), withRoom(call)) \
+  ONE(cuModuleLoadFatBinary, (In out, In image), (out, image), withRoom(call)) \
+  ONE(cuModuleGetFunction, (In out, In module, In name), (out, module, name), withRoom(call)) \
+  ONE(cuLibraryGetModule, (In out, In library), (out, library), withRoom(call)) \
+  ONE(cuKernelGetFunction, (In out, In kernel), (out, kernel), withRoom(call)) \
+  ONE(cuCtxSetLimit, (int key, Size n), (key, n), withRoom(call)) \
+  ONE(cuTexObjectCreate, (U64* out, In resource, In how, In view), (out, resource, how, view), \
+      createTexture(call, out, resource)) \
+  ONE(cuTexObjectDestroy, (U64 texture), (texture), destroyTexture(call, texture)) \
   \
-  ONE(cuMemAlloc_v2, (Ptr* out, Size n), (out, n), allocateFor(caller, call, out, n)) \
+  ONE(cuStreamDestroy_v2, (CUstream s), (s), destroyStream(call, s)) \
+  TWO(cuStreamBeginCapture_v2, _ptsz, (CUstream s, int mode), (s, mode), beginCapture(call, ON(s))) \
+  TWO(cuStreamBeginCaptureToGraph, _ptsz, (CUstream s, CUgraph graph, In nodes, In edges, Size n, int mode), \
+      (s, graph, nodes, edges, n, mode), beginCapture(call, ON(s))) \
+  TWO(cuStreamEndCapture, _ptsz, (CUstream s, CUgraph* graph), (s, graph), endCapture(call, ON(s))) \
+  TWO(cuStreamUpdateCaptureDependencies, _ptsz, (CUstream s, In nodes, Size n, unsigned flags), (s, nodes, n, flags), \
+      reorderCapture(call, ON(s))) \
+  TWO(cuStreamUpdateCaptureDependencies_v2, _ptsz, (CUstream s, In nodes, In edges, Size n, unsigned flags), \
+      (s, nodes, edges, n, flags), reorderCapture(call, ON(s))) \
+  \
+  HUVM_NODE(ONE, Memcpy, MEMCPY, (In p, CUcontext context), (p, context)) \
+  HUVM_NODE(ONE, Memset, MEMSET, (In p, CUcontext context), (p, context)) \
+  HUVM_NODE(ONE, BatchMemOp, BATCH_MEM_OP, (In p), (p)) \
+  ONE(cuGraphExecKernelNodeSetParams, (CUgraphExec exec, CUgraphNode node, In p), (exec, node, p), \
+      updateNode(call, exec, node, {CU_GRAPH_NODE_TYPE_KERNEL, p})) \
+  ONE(cuGraphExecKernelNodeSetParams_v2, (CUgraphExec exec, CUgraphNode node, In p), (exec, node, p), \
+      updateNode(call, exec, node, {CU_GRAPH_NODE_TYPE_KERNEL, p})) \
+  ONE(cuGraphAddChildGraphNode, (In out, In graph, In after, Size n, In child), (out, graph, after, n, child), \
+      withAllMapped(call)) \
+  ONE(cuGraphExecChildGraphNodeSetParams, (CUgraphExec exec, CUgraphNode node, CUgraph child), (exec, node, child), \
+      updateNode(call, exec, node, {CU_GRAPH_NODE_TYPE_GRAPH, &child})) \
+  ONE(cuGraphClone, (In out, In graph), (out, graph), withAllMapped(call)) \
+  ONE(cuGraphAddNode, (In out, In graph, In after, Size n, In p), (out, graph, after, n, p), withAllMapped(call)) \
+  ONE(cuGraphAddNode_v2, (In out, In graph, In after, In edges, Size n, In p), (out, graph, after, edges, n, p), \
+      withAllMapped(call)) \
+  ONE(cuGraphNodeSetParams, (In node, In p), (node, p), withAllMapped(call)) \
+  ONE(cuGraphExecNodeSetParams, (CUgraphExec exec, CUgraphNode node, const CUgraphNodeParams* p), (exec, node, p), \
+      updateNode(call, exec, node, anyNode(p))) \
+  ONE(cuGraphInstantiate, (CUgraphExec* exec, CUgraph graph, In bad, In log, Size n), (exec, graph, bad, log, n), \
+      instantiate(call, exec, graph)) \
+  ONE(cuGraphInstantiate_v2, (CUgraphExec* exec, CUgraph graph, In bad, In log, Size n), (exec, graph, bad, log, n), \
+      instantiate(call, exec, graph)) \
+  ONE(cuGraphInstantiateWithFlags, (CUgraphExec* exec, CUgraph graph, U64 flags), (exec, graph, flags), \
+      instantiate(call, exec, graph, flags)) \
+  /* The parameters begin with the flags. */ \
+  TWO(cuGraphInstantiateWithParams, _ptsz, (CUgraphExec* exec, CUgraph graph, U64* p), (exec, graph, p), \
+      instantiate(call, exec, graph, p != nullptr ? *p : 0)) \
+  ONE(cuGraphExecUpdate, (CUgraphExec exec, CUgraph graph, In bad, In why), (exec, graph, bad, why), \
+      instantiate(call, &exec, graph)) \
+  ONE(cuGraphExecUpdate_v2, (CUgraphExec exec, CUgraph graph, In why), (exec, graph, why), instantiate(call, &exec, graph)) \
+  ONE(cuGraphExecDestroy, (CUgraphExec exec), (exec), destroyGraph(call, exec)) \
+  TWO(cuGraphUpload, _ptsz, (CUgraphExec exec, CUstream s), (exec, s), withAllMapped(call)) \
+  TWO(cuGraphLaunch, _ptsz, (CUgraphExec exec, CUstream s), (exec, s), launchGraph(call, exec, ON(s))) \
+  \
+  ONE(cuMemAlloc_v2, (Ptr* out, Size n), (out, n), isNccl(caller) ? withRoom(call) : allocate(call, out, n, nullptr)) \
   ONE(cuMemAllocPitch_v2, (Ptr* out, Size* pitch, Size w, Size h, unsigned element), (out, pitch, w, h, element), \
       allocatePitch(call, out, pitch, w, h, element)) \
   ONE(cuMemAllocManaged, (Ptr* out, Size n, unsigned flags), (out, n, flags), allocateManaged(call)) \
-  ONE(cuMemCreate, (In out, Size n, const CUmemAllocationProp* properties, U64 flags), (out, n, properties, flags), \
-      createMemory(caller, call, properties)) \
+  ONE(cuMemCreate, (Handle* out, Size n, const CUmemAllocationProp* properties, U64 flags), (out, n, properties, flags), \
+      isNccl(caller) ? withRoom(call) : createFixed(real, out, n, properties, flags)) \
+  ONE(cuMemRetainAllocationHandle, (Handle* out, In at), (out, at), retainFixed(call, out, at)) \
+  ONE(cuMemRelease, (Handle memory), (memory), releaseFixed(call, memory)) \
+  ONE(cuMemMap, (Ptr at, Size n, Size offset, Handle memory, U64 flags), (at, n, offset, memory, flags), \
+      mapFixed(call, at, memory)) \
+  ONE(cuMemUnmap, (Ptr at, Size n), (at, n), unmapFixed(call, at, n)) \
   TWO(cuMemAllocAsync, _ptsz, (Ptr* out, Size n, CUstream s), (out, n, s), allocate(call, out, n, ON(s))) \
   TWO(cuMemAllocFromPoolAsync, _ptsz, (Ptr* out, Size n, CUmemoryPool pool, CUstream s), (out, n, pool, s), \
       allocate(call, out, n, ON(s), pool)) \
@@ -63,7 +118,6 @@
       (f, HUVM_GRID(), s, args), launchKernel(call, ON(s), f, args, nullptr)) \
   TWO(cuLaunchKernelEx, _ptsz, (const CUlaunchConfig* config, CUfunction f, void** args, void** extra), \
       (config, f, args, extra), launchKernelEx(real, perThread, config, f, args, extra)) \
-  TWO(cuGraphLaunch, _ptsz, (CUgraphExec graph, CUstream s), (graph, s), touchAll(call, ON(s), AS(graph))) \
   \
   HUVM_COPY(TWO, cuMemcpy, , memcpy, (Ptr to, Ptr from, Size n), (to, from, n), copyAny) \
   HUVM_COPY(TWO, cuMemcpyPeer, , memcpyPeer, (Ptr to, CUcontext there, Ptr from, CUcontext here, Size n), \
@@ -84,15 +138,15 @@
   HUVM_MEMSET(TWO, 8, unsigned char) \
   HUVM_MEMSET(TWO, 16, unsigned short) \
   HUVM_MEMSET(TWO, 32, unsigned) \
-  HUVM_VALUE(TWO, cuStreamWaitValue32, unsigned) \
-  HUVM_VALUE(TWO, cuStreamWaitValue64, U64) \
-  HUVM_VALUE(TWO, cuStreamWriteValue32, unsigned) \
-  HUVM_VALUE(TWO, cuStreamWriteValue64, U64) \
+  HUVM_VALUE(TWO, cuStreamWaitValue32, unsigned, WAITING(memWait)) \
+  HUVM_VALUE(TWO, cuStreamWaitValue64, U64, WAITING(memWait)) \
+  HUVM_VALUE(TWO, cuStreamWriteValue32, unsigned, AS(memOp)) \
+  HUVM_VALUE(TWO, cuStreamWriteValue64, U64, AS(memOp)) \
   \
   TWO(cuStreamBatchMemOp, _ptsz, (CUstream s, unsigned n, In ops, unsigned flags), (s, n, ops, flags), \
-      touchWithin(call, ON(s), AS(memOp), ops, n * kBatchMemOpBytes)) \
+      touchWithin(call, ON(s), WAITING(memWait), ops, n * sizeof(CUstreamBatchMemOpParams))) \
   TWO(cuStreamBatchMemOp_v2, _ptsz, (CUstream s, unsigned n, In ops, unsigned flags), (s, n, ops, flags), \
-      touchWithin(call, ON(s), AS(memOp), ops, n * kBatchMemOpBytes)) \
+      touchWithin(call, ON(s), WAITING(memWait), ops, n * sizeof(CUstreamBatchMemOpParams))) \
   TWO(cuMemcpyBatchAsync, _ptsz, (In to, In from, In sizes, Size n, In keys, In at, Size m, Size* failed, CUstream s), \
       (to, from, sizes, n, keys, at, m, failed, s), touchAll(call, ON(s), AS(memcpyBatch))) \
   TWO(cuMemcpyBatchAsync_v2, _ptsz, (In to, In from, In sizes, Size n, In keys, In at, Size m, CUstream s), \
@@ -107,6 +161,12 @@
 // Families of rows.
 #define HUVM_GRID(type) type gx, type gy, type gz, type bx, type by, type bz, type shared
 #define HUVM_UNWRAP(...) __VA_ARGS__
+#define HUVM_NODE(ONE, Type, TYPE, parameters, arguments) \
+  ONE(cuGraphAdd##Type##Node, (In out, In graph, In after, Size n, HUVM_UNWRAP parameters), \
+      (out, graph, after, n, HUVM_UNWRAP arguments), withAllMapped(call)) \
+  ONE(cuGraph##Type##NodeSetParams, (In node, In p), (node, p), withAllMapped(call)) \
+  ONE(cuGraphExec##Type##NodeSetParams, (CUgraphExec exec, CUgraphNode node, HUVM_UNWRAP parameters), \
+      (exec, node, HUVM_UNWRAP arguments), updateNode(call, exec, node, {CU_GRAPH_NODE_TYPE_##TYPE, p}))
 #define HUVM_COPY(TWO, symbol, version, kind, parameters, arguments, serve) \
   TWO(symbol##version, _ptds, parameters, arguments, serve(call, ON(nullptr), AS(kind), to, from, n)) \
   TWO(symbol##Async##version, _ptsz, (HUVM_UNWRAP parameters, CUstream s), (HUVM_UNWRAP arguments, s), \
@@ -123,8 +183,8 @@
       touch(call, ON(nullptr), AS(memset), {to})) \
   TWO(cuMemsetD2D##bits##Async, _ptsz, (Ptr to, Size pitch, Value v, Size w, Size h, CUstream s), \
       (to, pitch, v, w, h, s), touch(call, ON(s), AS(memset), {to}))
-#define HUVM_VALUE(TWO, symbol, Value) \
-  TWO(symbol, _ptsz, (CUstream s, Ptr at, Value v, unsigned flags), (s, at, v, flags), touch(call, ON(s), AS(memOp), {at})) \
+#define HUVM_VALUE(TWO, symbol, Value, kind) \
+  TWO(symbol, _ptsz, (CUstream s, Ptr at, Value v, unsigned flags), (s, at, v, flags), touch(call, ON(s), kind, {at})) \
   TWO(symbol##_v2, _ptsz, (CUstream s, Ptr at, Value v, unsigned flags), (s, at, v, flags), \
-      touch(call, ON(s), AS(memOp), {at}))
+      touch(call, ON(s), kind, {at}))
 // clang-format on

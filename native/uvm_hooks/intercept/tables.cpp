@@ -37,7 +37,7 @@ void Tables::follow(Launch& launch) const {
   std::vector<CUdeviceptr> followed;
   // The list grows on the way, since a table may point to tables.
   for (std::size_t next = 0; next < addresses.size(); ++next) {
-    const Arena::Allocation* allocation = Process::get().find(addresses[next]).allocation;
+    const Allocation* allocation = Process::get().find(addresses[next]).allocation;
     if (allocation == nullptr) continue;
     const std::vector<CUdeviceptr> targets = read(allocation->extent);
     if (targets.empty() || std::ranges::count(followed, allocation->extent.address) > 0) continue;

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "paging/arena.h"
+#include "arena/arena.h"
 
 namespace huvm {
 

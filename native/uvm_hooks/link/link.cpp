@@ -180,7 +180,7 @@ void Link::report(bool withStats) {
 Link::Holdings Link::holdings() {
   std::size_t borrowed = 0;
   for (const Donor& donor : arena.tiers.donors()) borrowed += donor.store.heldBytes();
-  return {arena.suspension.state(), arena.peakBytes, arena.pager.frames.cardBytes(), arena.tiers.hostBytes(), borrowed};
+  return {arena.suspension.state(), arena.peakBytes, arena.cardBytes(), arena.tiers.hostBytes(), borrowed};
 }
 
 std::string Link::stats() {
@@ -201,9 +201,9 @@ std::string Link::stats() {
     }
   };
   const bool busy = std::exchange(callsAtStats_, arena.calls) != arena.calls || isWorking();
-  writer.number(arena.suspension.state(), busy, arena.card.budgetBytes, arena.card.hostLimitBytes);
+  writer.number(arena.suspension.state(), busy, arena.budgetBytes(), arena.card.hostLimitBytes);
   writer.number(excess(frames.limit(), frames.reserved()), arena.liveBytes, arena.peakBytes);
-  writer.number(frames.cardBytes(), arena.tiers.hostBytes()).list(held).list(failed);
+  writer.number(arena.cardBytes(), arena.tiers.hostBytes()).list(held).list(failed);
   writer.number(counters.launches, counters.faults, counters.prefetches, counters.stallNs, counters.mappingCalls);
   const auto write = [&](const Traffic& bytes) {
     writer.number(bytes.toPeer, bytes.fromPeer, bytes.toHost, bytes.fromHost);

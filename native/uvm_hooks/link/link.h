@@ -7,8 +7,8 @@
 #include <thread>
 #include <tuple>
 
+#include "arena/arena.h"
 #include "link/socket.h"
-#include "paging/arena.h"
 
 namespace huvm {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "link/wire.h"
+#include "protocol/wire.h"
 
 namespace huvm {
 

@@ -33,7 +33,7 @@ struct Piece : Cargo {
 struct Range {
   struct Window {
     FrameId frame = kNoFrame;
-    /// Null while the job is suspended.
+    /// Null while the job is suspended, or the block is concealed.
     std::unique_ptr<Mapping> mapping;
   };
 

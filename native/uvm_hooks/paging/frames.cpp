@@ -188,9 +188,9 @@ void Frames::allow(CUdevice device) {
   accessors_.push_back(device);
 }
 
-CUdeviceptr Frames::anyAddress() const {
+FrameId Frames::any() const {
   const auto found = std::ranges::find_if(frames_, [](const Frame& frame) { return frame.chunk->isFilled(); });
-  return found != frames_.end() ? found->chunk->extent().address : 0;
+  return found != frames_.end() ? static_cast<FrameId>(found - frames_.begin()) : kNoFrame;
 }
 
 std::vector<FrameId> Frames::forBlocks() const {

@@ -63,13 +63,15 @@ class Frames {
   [[nodiscard]] bool isEmpty(FrameId frame) const { return frames_[frame].claimedBytes == 0; }
   /// Ids run from 0 to below this.
   [[nodiscard]] FrameId count() const { return static_cast<FrameId>(frames_.size()); }
-  /// An address in a frame that has memory, or 0.
-  [[nodiscard]] CUdeviceptr anyAddress() const;
+  /// A frame that has memory, if there is one.
+  [[nodiscard]] FrameId any() const;
   /// The frames on the card that blocks can have, in the order in which a plan numbers them.
   [[nodiscard]] std::vector<FrameId> forBlocks() const;
 
   /// Whether the card refused a frame that the budget allows, because others hold its memory.
   [[nodiscard]] bool starved() const { return starved_; }
+  /// The card is full, whatever the budget allows.
+  void starve() { starved_ = true, mayAsk_ = false; }
   /// Lets the next `grow` ask the card again.
   void retry() { mayAsk_ = true; }
   /// How many frames the job can count on, on the card, with those reserved.

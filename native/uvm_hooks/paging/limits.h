@@ -22,6 +22,15 @@ class Limits {
 
   /// Throws CUDA_ERROR_OUT_OF_MEMORY unless there is room for `roomBytes` more, for an allocation of `bytes`.
   void admit(std::size_t bytes, std::size_t roomBytes);
+  /// For memory that the job maps itself, which never moves: it comes out of the budget while that lasts, and then out
+  /// of the host limit. True if it is to be on the card. Throws like `admit`.
+  bool admitFixed(std::size_t bytes);
+  void releaseFixed(std::size_t bytes, bool onCard);
+  /// `Card::budgetBytes` leaves these out.
+  [[nodiscard]] std::size_t fixedCardBytes() const { return fixedCardBytes_; }
+  /// Gives the card back about so much, for the driver's own needs. False if it has nothing more to give.
+  bool yield(std::size_t bytes, Lock& lock);
+
   /// What the job's blocks take. The frames of small allocations are counted for it.
   std::size_t blockBytes = 0;
   /// While the job is suspended, the host must go on having room for all of it.
@@ -42,9 +51,11 @@ class Limits {
 
  private:
   [[nodiscard]] std::size_t framesToCountOn() const;
+  [[nodiscard]] std::size_t hostLimit() const { return excess(card_.hostLimitBytes, tiers_.fixedBytes); }
+  void reserveHost(std::size_t bytes, std::size_t neededBytes, std::size_t fixedBytes);
   void approach();
-  void lowerBudget();
-  bool retireFrames();
+  void lowerBudget(std::size_t wanted);
+  bool retireFrames(std::size_t count);
   bool releaseFrames();
 
   Card& card_;
@@ -53,6 +64,7 @@ class Limits {
   const Journal& journal_;
   std::size_t ownHostLimit_;
   std::size_t greatestBudget_;
+  std::size_t fixedCardBytes_ = 0;
   std::size_t wantedBudget_ = SIZE_MAX;
   std::size_t wantedHostLimit_ = SIZE_MAX;
   /// The most that the job has taken.

@@ -38,7 +38,7 @@ void Pager::open(Block& block, std::size_t bytes, Range* planned) {
     if (frame == kNoFrame && config().inPlace) frame = findOnHost(piece.begin, piece.end);
     if (frame == kNoFrame) break;
     enter(piece, frame);
-    if (!config().check) ranges.map(*range, piece.index, frame);
+    ranges.map(*range, piece.index, frame);
   }
   --block.pins;
 }
@@ -91,7 +91,17 @@ void Pager::settle(Block& block, Lock& lock) {
 void Pager::conceal(Block& block) {
   if (!block.range->used.passed()) return;
   block.settled = false;
-  for (Range::Window& window : block.range->windows) window = {};
+  for (Range::Window& window : block.range->windows) window.mapping.reset();
+}
+
+void Pager::show(Block& block) {
+  for (const Piece& piece : block.pieces) {
+    const Range::Window& window = block.range->windows[piece.index];
+    if (window.mapping) continue;
+    FrameId frame = piece.frame != kNoFrame ? piece.frame : window.frame;
+    if (frame == kNoFrame || frames.isRetired(frame)) frame = frames.any();
+    if (frame != kNoFrame) ranges.map(*block.range, piece.index, frame);
+  }
 }
 
 void Pager::move(Piece& piece, Place to) {

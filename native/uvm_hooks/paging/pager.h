@@ -23,8 +23,10 @@ class Pager {
   /// Then, once there is no doubt about its data, this makes its addresses show the frames that it is in.
   void settle(Block& block, Lock& lock);
 
-  /// For `--mode check`: unmaps a block that no launch is using.
+  /// Unmaps a block, unless a launch may be using it.
   void conceal(Block& block);
+  /// Maps all of a block's addresses, to whatever frames, for a call that only looks them up.
+  void show(Block& block);
 
   /// Starts a copy ahead of need, if it is safe and makes sense.
   void move(Piece& piece, Place to);

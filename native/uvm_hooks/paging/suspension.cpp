@@ -72,7 +72,7 @@ void Suspension::letGo(Stage next) {
 void Suspension::pin() {
   const std::size_t needed = limits_.hostBytesFor(0);
   const std::size_t step = std::min(needed, tiers_.hostBytes() + kPinBytesPerStep);
-  if (needed > card_.hostLimitBytes || !tiers_.pin(step)) return letGo(Stage::refused);
+  if (needed + tiers_.fixedBytes > card_.hostLimitBytes || !tiers_.pin(step)) return letGo(Stage::refused);
   if (step < needed) return;
   leases_.set({});
   stage_ = Stage::saving;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/card.h"
-#include "link/journal.h"
+#include "protocol/journal.h"
 
 namespace huvm {
 

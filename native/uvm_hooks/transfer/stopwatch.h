@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "link/journal.h"
+#include "protocol/journal.h"
 #include "transfer/stream.h"
 
 namespace huvm {

@@ -1,6 +1,7 @@
 #include "transfer/stream.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "base/driver.h"
@@ -62,6 +63,18 @@ void Fences::await(Lock& lock) const {
   lock.lock();
   for (const Wait& wait : waits) {
     if (wait.result != CUDA_SUCCESS && !wait.stream->checkLost()) check(wait.result);
+  }
+}
+
+void Fences::awaitBriefly(Lock& lock) const {
+  // Polls are counted, not timed, so that a busy machine changes nothing.
+  constexpr int kQuickPolls = 2000;
+  constexpr int kSlowPolls = 6000;
+  const Fences fences = *this;
+  for (int polls = 0; polls < kQuickPolls + kSlowPolls && !fences.passed(); ++polls) {
+    lock.unlock();
+    if (polls >= kQuickPolls) std::this_thread::sleep_for(std::chrono::microseconds(100));
+    lock.lock();
   }
 }
 
@@ -136,6 +149,16 @@ void Stream::beginCapture() {
 }
 
 void Stream::endCapture() { captures = std::max(captures - 1, 0); }
+
+bool Stream::isAnyCaptured() { return captures > 0; }
+
+Fences Stream::jobWork() {
+  Fences work;
+  for (Stream& stream : allStreams()) {
+    if (!stream.lane_) work.add(stream.tail());
+  }
+  return work;
+}
 
 bool Stream::isJobWorking() {
   return std::ranges::any_of(allStreams(), [](Stream& stream) {

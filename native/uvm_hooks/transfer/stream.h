@@ -24,6 +24,8 @@ struct Fence {
 /// Passed once all of them are. Only the latest of each stream is kept.
 class Fences {
  public:
+  Fences() = default;
+  explicit Fences(Fence fence) { add(fence); }
   void add(Fence fence);
   void add(const Fences& others);
   [[nodiscard]] auto begin() const { return fences_.begin(); }
@@ -37,6 +39,8 @@ class Fences {
   [[nodiscard]] bool failed() const;
   /// Blocks this thread, without the lock, until they have passed. Releases the lock only if they have not.
   void await(Lock& lock) const;
+  /// The same for work that may be waiting for this very thread: it gives up after about a second.
+  void awaitBriefly(Lock& lock) const;
 
  private:
   ShortList<Fence, 2> fences_;
@@ -61,6 +65,9 @@ class Stream {
   /// there is one, all work is marked at once.
   static void beginCapture();
   static void endCapture();
+  static bool isAnyCaptured();
+  /// All that the job has sent so far.
+  static Fences jobWork();
   /// Whether any of the job's work is still to be done. It adds nothing to the job's streams.
   static bool isJobWorking();
 

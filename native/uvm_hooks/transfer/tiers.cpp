@@ -42,7 +42,7 @@ Tiers::Tiers(const Card& card, Journal& journal, Stopwatch& stopwatch)
   for (const DonorOffer& offer : card.donors) donors_.emplace_back(card, offer, stopwatch);
 }
 
-std::size_t Tiers::hostLimit() const { return excess(card_.hostLimitBytes, inPlaceBytes_); }
+std::size_t Tiers::hostLimit() const { return excess(card_.hostLimitBytes, inPlaceBytes_ + fixedBytes); }
 
 bool Tiers::hasRoom(Place place, std::size_t bytes) {
   if (place != kHost && !donorAt(place).makeRoom(bytes)) return false;
@@ -154,11 +154,11 @@ void Tiers::copy(Stream& lane, End from, End to, Cargo& cargo, const Fences& for
 
 bool Tiers::pin(std::size_t bytes) {
   const std::size_t wanted = std::min(bytes, hostLimit() / kPageBytes * kPageBytes);
-  if (wanted <= host_.bytes()) return true;
-  // Other jobs pin too, and the kernel would rather kill one than refuse it.
-  if (!config().hostMemory && wanted - host_.bytes() > excess(availableHostBytes(), card_.hostLimitBytes / 8))
-    return false;
-  return host_.growTo(wanted, hostLimit());
+  return wanted <= host_.bytes() || (hostCanGive(wanted - host_.bytes()) && host_.growTo(wanted, hostLimit()));
+}
+
+bool Tiers::hostCanGive(std::size_t bytes) const {
+  return bytes == 0 || config().hostMemory || bytes <= excess(availableHostBytes(), card_.hostLimitBytes / 8);
 }
 
 void Tiers::unpin(std::size_t neededBytes) {

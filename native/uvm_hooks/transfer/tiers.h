@@ -57,17 +57,21 @@ class Tiers {
   /// Pinning is slow, so it happens when memory is asked for, even if leases would cover that: a donor that wants its
   /// memory back must not wait for it. False if the host cannot give so much in all.
   bool pin(std::size_t bytes);
+  /// Other jobs pin too, and the kernel would rather kill one than refuse it.
+  [[nodiscard]] bool hostCanGive(std::size_t bytes) const;
   /// Gives an empty chunk of the host's back, if more than `neededBytes` would be left.
   void unpin(std::size_t neededBytes);
   /// Frames that the job uses in place count against the host limit too.
   void setInPlaceBytes(std::size_t bytes);
+  /// So does what the job has mapped itself.
+  std::size_t fixedBytes = 0;
   /// Passed once no copy to the host is under way. Mapping is twenty times slower until then.
   [[nodiscard]] Fences outboundCopies() const;
   [[nodiscard]] Fences allCopies() const;
   /// Whether the job's own context has died.
   [[nodiscard]] bool isDead() const { return pcie_.in->isDead(); }
 
-  [[nodiscard]] std::size_t hostBytes() const { return host_.heldBytes() + inPlaceBytes_; }
+  [[nodiscard]] std::size_t hostBytes() const { return host_.heldBytes() + inPlaceBytes_ + fixedBytes; }
   std::deque<Donor>& donors() { return donors_; }
   Donor& donorAt(Place place) { return donors_[place - kFirstDonor]; }
   /// Releases what is no longer needed and no longer in use. Each call is a tick.

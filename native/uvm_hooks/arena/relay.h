@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <vector>
 
+#include "base/short_list.h"
 #include "cuda/abi.h"
 
 namespace huvm {
@@ -13,19 +13,21 @@ namespace huvm {
 /// last few also names that one's blocks.
 class Relay {
  public:
+  using Ids = ShortList<std::uint64_t, 8>;
+  using Blocks = ShortList<CUdeviceptr, 8>;
   struct Named {
-    std::vector<std::uint64_t> smallIds;
-    std::vector<CUdeviceptr> blocks;
+    Ids smallIds;
+    Blocks blocks;
   };
 
   /// Takes what a kernel's own arguments name, and gives the blocks that it inherits, the likeliest first.
-  std::vector<CUdeviceptr> pass(Named own);
+  Blocks pass(const Named& own);
 
  private:
   struct Entry {
     Named named;
     /// A library may go on using a table for many kernels. So the first to name it stays, for as long as that lasts.
-    std::vector<std::uint64_t> firstFor;
+    Ids firstFor;
     std::uint64_t at;
     std::uint64_t sharedAt;
   };

@@ -1,4 +1,4 @@
-#include "paging/arena.h"
+#include "arena/arena.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -14,9 +14,7 @@ namespace {
 /// Without a plan, an eviction can start at most this many calls after its block's last use.
 constexpr std::uint64_t kCallsBetweenMarks = 16;
 
-std::size_t offsetOf(const Arena::Allocation& allocation) {
-  return allocation.block ? allocation.block->range->offset : 0;
-}
+std::size_t offsetOf(const Allocation& allocation) { return allocation.block ? allocation.block->range->offset : 0; }
 
 }  // namespace
 
@@ -29,7 +27,8 @@ Arena::Arena(Card facts)
       leases(card, tiers, pager),
       limits(card, tiers, pager, journal),
       suspension(card, tiers, pager, leases, limits),
-      smallHeap_(card, pager) {}
+      smallHeap_(card, pager),
+      sight_(card, allocations_, pager) {}
 
 /// Copies in a donor's context outlive the job's, and must be done before the frames go.
 Arena::~Arena() {
@@ -48,6 +47,7 @@ CUevent Arena::startStall(const Stream* stream) {
 CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
   requireMemory();
   const CUevent stall = startStall(stream);
+  releaseHolds(lock);
   adoptPlanIfDue(lock);
   // PyTorch's own allocator, which is not stream-ordered, packs small tensors into blocks of one page.
   Allocation allocation{0, {0, bytes}, nullptr, bytes < kPageBytes || (bytes == kPageBytes && stream == nullptr)};
@@ -62,9 +62,7 @@ CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
   }
   allocation.id = ++lastId_;
   allocations_.emplace(allocation.extent.address, allocation);
-  liveBytes += bytes;
-  peakBytes = std::max(peakBytes, liveBytes);
-  poolPeakBytes = std::max(poolPeakBytes, liveBytes);
+  addLive(bytes);
   journal.add(Record::alloc, allocation.id, numberOf(stream), bytes, offsetOf(allocation));
 
   // A launch may reach the memory without naming it, so the wait for its former tenants cannot be left until then.
@@ -99,38 +97,40 @@ std::shared_ptr<Block> Arena::allocateBlock(std::size_t bytes, Range* planned) {
   return block;
 }
 
+void Arena::addLive(std::size_t bytes) {
+  liveBytes += bytes;
+  peakBytes = std::max(peakBytes, liveBytes);
+  poolPeakBytes = std::max(poolPeakBytes, liveBytes);
+}
+
+bool Arena::allocateFixed(std::size_t bytes) {
+  const bool onCard = limits.admitFixed(bytes);
+  addLive(bytes);
+  return onCard;
+}
+
+void Arena::freeFixed(std::size_t bytes, bool onCard) {
+  limits.releaseFixed(bytes, onCard);
+  liveBytes -= bytes;
+}
+
 void Arena::free(const Allocation& allocation, Stream* stream) {
-  Fences lastUse;
-  if (stream != nullptr) lastUse.add(stream->advance());
+  const Fences lastUse = stream != nullptr ? Fences(stream->advance()) : Fences();
   if (Block* block = allocation.block.get()) {
     block->range->used.add(lastUse);
     block->freed = true;
-    if (block->pins == 0) pager.close(*block);
+    ++block->pins;
     limits.blockBytes -= roundUp(allocation.extent.bytes, kGrainBytes);
-  } else {
-    smallHeap_.give(allocation.extent, std::move(lastUse));
   }
+  const auto letGo = [this, allocation, lastUse] {
+    if (!allocation.block) return smallHeap_.give(allocation.extent, lastUse);
+    if (--allocation.block->pins == 0) pager.close(*allocation.block);
+  };
+  holds_.holdsUp(stream) ? holds_.defer(stream, allocation.extent.bytes, letGo) : letGo();
   liveBytes -= allocation.extent.bytes;
   ++calls;
   journal.add(Record::free, allocation.id, numberOf(stream));
   allocations_.erase(CUdeviceptr{allocation.extent.address});
-}
-
-const Arena::Allocation* Arena::find(CUdeviceptr address) const {
-  const auto after = allocations_.upper_bound(address);
-  if (after == allocations_.begin()) return nullptr;
-  const Allocation& allocation = std::prev(after)->second;
-  return address - allocation.extent.address < allocation.extent.bytes ? &allocation : nullptr;
-}
-
-/// A kernel may be given a block's end, or its start less some padding. Nothing else lies within a page of a block.
-const Arena::Allocation* Arena::findNamed(CUdeviceptr address) const {
-  if (const Allocation* allocation = find(address)) return allocation;
-  for (const CUdeviceptr near : {address + kPageBytes / 2, address - kPageBytes / 2}) {
-    const Allocation* allocation = find(near);
-    if (allocation != nullptr && allocation->block) return allocation;
-  }
-  return nullptr;
 }
 
 void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
@@ -138,12 +138,13 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
   const bool own = stream.context() == card.context;
   requireMemory();
   const CUevent stall = startStall(&stream);
+  releaseHolds(lock);
   if (own) adoptPlanIfDue(lock);
-  pin(launch, ticket);
-  if (!own && names_.empty()) return;
+  const std::vector<std::uint64_t>& names = sight_.pin(launch, ticket);
+  if (!own && names.empty()) return;
   if (stream.device() != card.device) shareWith(stream.device());
 
-  guide.launching(launch.kernel, names_.empty() ? 0 : names_.front());
+  guide.launching(launch.kernel, names.empty() ? 0 : names.front());
   std::uint64_t faults = 0;
   for (const auto& block : ticket.blocks) {
     const bool fault = pager.bringIn(*block);
@@ -163,7 +164,7 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
     if (!config().recorder.empty()) journal.introduce(launch.kernel, *launch.name);
     const std::chrono::nanoseconds at = std::chrono::steady_clock::now() - started_;
     journal.add(Record::launch, ticket.serial, numberOf(&stream), launch.kernel, at.count(), faults, stream.stalled);
-    journal.writer.list(names_);
+    journal.writer.list(names);
   }
   stream.stalled = false;
   if (!std::ranges::all_of(ticket.blocks, &Block::settled)) {
@@ -174,53 +175,42 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
     // What came from a lost donor has been fetched again.
     for (const auto& block : ticket.blocks) stream.wait(block->pending);
   }
-  keepPaging(&stream, stall, waited);
+  if (holds_.empty() && lookups == 0) sight_.tryIfNew(launch, ticket, lock);
+  keepPaging(&stream, stall, waited || ticket.onTrial);
   if (own) ticket.start = stopwatch.start(stream);
 }
 
-void Arena::pin(const Launch& launch, Ticket& ticket) {
-  // What was used last is evicted last, so a job that has not paged yet has no need of this.
-  const bool relays = launch.followsPointers && !launch.namesAll && (pager.pressured() || config().check);
-  Relay::Named own;
-  std::size_t bytes = 0;
-  names_.clear();
-  const auto isNew = [&](const Allocation* allocation) {
-    return allocation != nullptr && std::ranges::find(names_, allocation->id) == names_.end();
-  };
-  const auto name = [&](const Allocation& allocation) {
-    names_.push_back(allocation.id);
-    bytes += allocation.extent.bytes;
-    if (!allocation.block) return;
-    ticket.blocks.push_back(allocation.block);
-    ++allocation.block->pins;
-  };
-  if (launch.namesAll) {
-    for (const auto& [address, allocation] : allocations_) name(allocation);
-  } else {
-    for (const CUdeviceptr address : launch.addresses) {
-      const Allocation* allocation = findNamed(address);
-      if (!isNew(allocation)) continue;
-      name(*allocation);
-      if (relays && allocation->mayBeTable) own.smallIds.push_back(allocation->id);
-      if (relays && allocation->block) own.blocks.push_back(allocation->extent.address);
-    }
-  }
-  for (const CUdeviceptr address : relays ? relay_.pass(std::move(own)) : std::vector<CUdeviceptr>()) {
-    const Allocation* allocation = find(address);
-    if (isNew(allocation) && bytes + allocation->extent.bytes <= card.budgetBytes / 4 * 3) name(*allocation);
-  }
-  std::ranges::sort(names_);
-}
-
 void Arena::finish(const Launch& launch, Ticket& ticket) {
-  for (const auto& block : ticket.blocks) {
-    block->range->used.add(launch.stream->tail());
-    if (--block->pins > 0) continue;
-    if (config().check) pager.conceal(*block);
-    if (block->freed) pager.close(*block);
+  Stream& stream = *launch.stream;
+  for (const auto& block : ticket.blocks) block->range->used.add(stream.tail());
+  if (launch.mayWait && (stream.context() == card.context || ticket.bytes > 0)) holds_.open(stream);
+  if (holds_.holdsUp(&stream)) {
+    holds_.defer(&stream, ticket.bytes, [this, blocks = std::move(ticket.blocks)] { unpin(blocks); });
+  } else {
+    unpin(ticket.blocks);
   }
   ticket.blocks.clear();
-  stopwatch.stopLaunch(ticket.start, *launch.stream, ticket.serial);
+  stopwatch.stopLaunch(ticket.start, stream, ticket.serial);
+}
+
+void Arena::unpin(const std::vector<std::shared_ptr<Block>>& blocks) {
+  for (const auto& block : blocks) {
+    if (--block->pins == 0 && block->freed) pager.close(*block);
+  }
+}
+
+/// What finds no frame while most are held is used in place, which is slow. So that comes only after a wait.
+void Arena::releaseHolds(Lock& lock) {
+  if (holds_.empty()) return;
+  holds_.release();
+  if (guide.isDue() || (liveBytes > card.budgetBytes && holds_.bytes() > card.budgetBytes / 2)) holds_.await(lock);
+}
+
+void Arena::showAll() {
+  requireMemory();
+  for (const auto& [address, allocation] : allocations_) {
+    if (allocation.block) pager.show(*allocation.block);
+  }
 }
 
 void Arena::keepPaging(Stream* stream, CUevent stall, bool waited) {
@@ -247,7 +237,7 @@ void Arena::shareWith(CUdevice device) {
 }
 
 void Arena::adoptPlanIfDue(Lock& lock) {
-  if (!guide.isDue()) return;
+  if (!guide.isDue() || !holds_.empty()) return;
   std::unordered_map<std::uint64_t, Block*> blocks;
   for (const auto& [address, allocation] : allocations_) blocks.emplace(allocation.id, allocation.block.get());
   guide.adopt([&](std::uint64_t id) { return blocks[id]; }, lock);
@@ -256,6 +246,7 @@ void Arena::adoptPlanIfDue(Lock& lock) {
 bool Arena::tidy() {
   if (suspension.isHeld() && tiers.isDead()) suspension.abandon();
   stopwatch.harvest();
+  holds_.release();
   journal.counters.stallNs += stalls_.harvest();
   leases.tidy();
   tiers.tidy();

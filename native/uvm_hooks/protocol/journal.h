@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "link/wire.h"
+#include "protocol/wire.h"
 
 namespace huvm {
 

@@ -3,12 +3,12 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "paging/relay.h"
+#include "arena/holds.h"
+#include "arena/sight.h"
 #include "paging/small_heap.h"
 #include "paging/suspension.h"
 #include "plan/guide.h"
@@ -16,39 +16,10 @@
 
 namespace huvm {
 
-/// A launch on its way to the driver.
-struct Launch {
-  Stream* stream = nullptr;
-  std::uint32_t kernel = 0;
-  const std::string* name = nullptr;
-  /// The values in its arguments that lie in the hook's address space.
-  std::vector<CUdeviceptr> addresses;
-  /// Set when its addresses cannot be read.
-  bool namesAll = false;
-  bool followsPointers = false;
-};
-
 /// All memory of one context: it grants or refuses each allocation, and gets each launch its blocks.
 /// Every call needs the paging mutex.
 class Arena {
  public:
-  struct Allocation {
-    std::uint64_t id;
-    Extent extent;
-    /// Null for a small allocation. Launches on their way to the driver share it, since it may be freed under them.
-    std::shared_ptr<Block> block;
-    bool mayBeTable;
-  };
-
-  /// What a launch holds between `begin` and `finish`.
-  struct Ticket {
-    std::vector<std::shared_ptr<Block>> blocks;
-    std::uint64_t serial = 0;
-    CUevent start = nullptr;
-    /// It takes over frames that the launch before it used, so the two must not overlap.
-    bool followsTenant = false;
-  };
-
   explicit Arena(Card facts);
   ~Arena();
 
@@ -56,16 +27,25 @@ class Arena {
   CUdeviceptr allocate(std::size_t bytes, Stream* stream, Lock& lock);
   /// Without a stream, the GPU must be done with it.
   void free(const Allocation& allocation, Stream* stream);
-  [[nodiscard]] const Allocation* find(CUdeviceptr address) const;
+  [[nodiscard]] const Allocation* find(CUdeviceptr address) const { return allocations_.holding(address); }
+  /// For memory that the job maps itself: see `Limits::admitFixed`.
+  bool allocateFixed(std::size_t bytes);
+  void freeFixed(std::size_t bytes, bool onCard);
 
   /// Whether this throws or not, `finish` must follow, once the launch is enqueued or has failed.
   void begin(const Launch& launch, Ticket& ticket, Lock& lock);
   void finish(const Launch& launch, Ticket& ticket);
+  /// For a call that runs nothing now, but has the driver look addresses up.
+  void showAll();
+  /// How many such calls are on their way to the driver. Trials wait for them.
+  int lookups = 0;
 
   /// Housekeeping, for the link to call at each tick. True if more is due at once.
   bool tidy();
   /// A reset and the live allocations, as records.
   [[nodiscard]] std::string snapshot() const;
+  [[nodiscard]] std::size_t budgetBytes() const { return card.budgetBytes + limits.fixedCardBytes(); }
+  [[nodiscard]] std::size_t cardBytes() const { return pager.frames.cardBytes() + limits.fixedCardBytes(); }
 
   Card card;
   Journal journal;
@@ -88,22 +68,22 @@ class Arena {
   CUevent startStall(const Stream* stream);
   CUdeviceptr allocateSmall(std::size_t bytes);
   std::shared_ptr<Block> allocateBlock(std::size_t bytes, Range* planned);
+  void addLive(std::size_t bytes);
+  void releaseHolds(Lock& lock);
   void adoptPlanIfDue(Lock& lock);
-  [[nodiscard]] const Allocation* findNamed(CUdeviceptr address) const;
-  void pin(const Launch& launch, Ticket& ticket);
+  void unpin(const std::vector<std::shared_ptr<Block>>& blocks);
   void shareWith(CUdevice device);
   void keepPaging(Stream* stream, CUevent stall, bool waited);
   std::size_t numberOf(const Stream* stream);
 
   SmallHeap smallHeap_;
   StallMeter stalls_;
-  Relay relay_;
-  std::map<CUdeviceptr, Allocation> allocations_;
+  Allocations allocations_;
+  Sight sight_;
+  Holds holds_;
   std::uint64_t lastId_ = 0;
   std::vector<const Stream*> streams_;
   std::vector<CUdevice> peers_;
-  /// Scratch for `begin`: the ids that the launch names, ascending.
-  std::vector<std::uint64_t> names_;
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
 };
 

@@ -1,0 +1,75 @@
+#include "arena/sight.h"
+
+#include <algorithm>
+
+#include "base/config.h"
+#include "base/sizes.h"
+
+namespace huvm {
+
+/// A kernel may be given a block's end, or its start less some padding. Nothing else lies within a page of a block.
+const Allocation* Sight::findNamed(CUdeviceptr address) const {
+  if (const Allocation* allocation = allocations_.holding(address)) return allocation;
+  for (const CUdeviceptr near : {address + kPageBytes / 2, address - kPageBytes / 2}) {
+    const Allocation* allocation = allocations_.holding(near);
+    if (allocation != nullptr && allocation->block) return allocation;
+  }
+  return nullptr;
+}
+
+const std::vector<std::uint64_t>& Sight::pin(const Launch& launch, Ticket& ticket) {
+  names_.clear();
+  const auto isNew = [&](const Allocation* allocation) {
+    return allocation != nullptr && std::ranges::find(names_, allocation->id) == names_.end();
+  };
+  const auto name = [&](const Allocation& allocation) {
+    names_.push_back(allocation.id);
+    ticket.bytes += allocation.extent.bytes;
+    if (!allocation.block) return;
+    ticket.blocks.push_back(allocation.block);
+    ++allocation.block->pins;
+  };
+  Relay::Named own;
+  if (launch.namesAll) {
+    for (const auto& [address, allocation] : allocations_) name(allocation);
+  } else {
+    for (const CUdeviceptr address : launch.addresses) {
+      const Allocation* allocation = findNamed(address);
+      if (!isNew(allocation)) continue;
+      name(*allocation);
+      if (allocation->mayBeTable) own.smallIds.push_back(allocation->id);
+      if (allocation->block) own.blocks.push_back(allocation->extent.address);
+    }
+  }
+  // The relay listens from the start, since the first eviction may come between a table's builder and its user.
+  const Relay::Blocks inherited = launch.followsPointers ? relay_.pass(own) : Relay::Blocks();
+  if (pager_.pressured() || config().check) {
+    for (const CUdeviceptr address : inherited) {
+      const Allocation* allocation = allocations_.holding(address);
+      if (isNew(allocation) && ticket.bytes + allocation->extent.bytes <= card_.budgetBytes / 4 * 3) name(*allocation);
+    }
+  }
+  std::ranges::sort(names_);
+  return names_;
+}
+
+void Sight::tryIfNew(const Launch& launch, Ticket& ticket, Lock& lock) {
+  if (!launch.followsPointers || launch.namesAll || launch.mayWait) return;
+  if (!config().check) {
+    if (launch.kernel >= tried_.size()) tried_.resize(launch.kernel + 1);
+    if (!pager_.pressured() || tried_[launch.kernel]) return;
+    tried_[launch.kernel] = true;
+  }
+  ticket.onTrial = true;
+  awaitForTrial(Stream::jobWork(), lock);
+  for (const auto& [address, allocation] : allocations_) {
+    if (allocation.block && allocation.block->pins == 0) pager_.conceal(*allocation.block);
+  }
+}
+
+void awaitForTrial(const Fences& work, Lock& lock) {
+  if (config().check) return work.await(lock);
+  work.awaitBriefly(lock);
+}
+
+}  // namespace huvm

@@ -1,0 +1,44 @@
+#include "intercept/capture.h"
+
+#include "intercept/graph_memory.h"
+
+namespace huvm {
+
+CUresult beginCapture(Call call, CUstream stream) {
+  Process& process = Process::get();
+  if (process.isCapturing(stream)) return call();
+  // The job's first allocation may come during the capture, which is no time to set up a pager.
+  process.linkFor(contextOf(stream));
+  process.hasCaptured = true;
+  const Lock lock(pagingMutex());
+  Stream::beginCapture();
+  const CUresult result = call();
+  if (result != CUDA_SUCCESS) Stream::endCapture();
+  return result;
+}
+
+CUresult endCapture(Call call, CUstream stream) {
+  const bool wasCapturing = Process::get().isCapturing(stream);
+  // Some errors end the capture, and some do not.
+  const CUresult result = call();
+  const Lock lock(pagingMutex());
+  if (wasCapturing && !Process::get().isCapturing(stream)) Stream::endCapture();
+  return result;
+}
+
+CUresult reorderCapture(Call call, CUstream stream) {
+  const Lock lock(pagingMutex());
+  GraphMemory::get().forgetOrder(stream);
+  return call();
+}
+
+CUresult destroyStream(Call call, CUstream stream) {
+  if (Process::get().active && !Process::get().exiting) {
+    const Lock lock(pagingMutex());
+    GraphMemory::get().forgetOrder(stream);
+    Process::get().closeStream(stream);
+  }
+  return call();
+}
+
+}  // namespace huvm

@@ -1,0 +1,15 @@
+// Stream capture. What is sent to a stream that is being captured does not run now, and whatever the hook sent to it
+// would become part of the job's graph.
+#pragma once
+
+#include "intercept/launches.h"
+
+namespace huvm {
+
+CUresult beginCapture(Call call, CUstream stream);
+CUresult endCapture(Call call, CUstream stream);
+/// For a call that changes what a captured stream's next node comes after.
+CUresult reorderCapture(Call call, CUstream stream);
+CUresult destroyStream(Call call, CUstream stream);
+
+}  // namespace huvm

@@ -1,0 +1,113 @@
+#include "intercept/graph_memory.h"
+
+#include <algorithm>
+
+namespace huvm {
+
+GraphMemory& GraphMemory::get() {
+  static GraphMemory& memory = *new GraphMemory;
+  return memory;
+}
+
+std::shared_ptr<GraphMemory::Capture> GraphMemory::captureOf(CUstream stream) {
+  int status = 0;
+  std::uint64_t id = 0;
+  CUgraph graph = nullptr;
+  check(driver().streamGetCaptureInfo(stream, &status, &id, &graph, nullptr, nullptr, nullptr));
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) throw DriverError{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
+  if (auto known = captures_[id].lock()) return known;
+
+  using Reference = std::shared_ptr<Capture>;
+  auto capture = std::make_shared<Capture>();
+  const auto drop = [](void* reference) {
+    delete static_cast<Reference*>(reference);
+    get().hasGarbage_ = true;
+  };
+  CUuserObject object = nullptr;
+  check(driver().userObjectCreate(&object, new Reference(capture), drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+  check(driver().graphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
+  captures_[id] = capture;
+  return capture;
+}
+
+GraphMemory::Held* GraphMemory::find(CUdeviceptr address) {
+  const auto found = held_.find(address);
+  return found != held_.end() && !found->second.link.expired() ? &found->second : nullptr;
+}
+
+CUdeviceptr GraphMemory::allocate(const std::shared_ptr<Link>& link, std::size_t bytes, CUstream stream, Lock& lock) {
+  const std::shared_ptr<Capture> capture = captureOf(stream);
+  auto& spare = capture->spare[keyOf(stream)];
+  const auto fit = spare.lower_bound(bytes);
+  if (fit != spare.end() && fit->first / 2 <= bytes) {
+    const CUdeviceptr address = spare.extract(fit).mapped();
+    held_.at(address).live = true;
+    return address;
+  }
+  const BesideCapture scope;
+  const CUdeviceptr address = link->arena.allocate(bytes, nullptr, lock);
+  held_.insert_or_assign(address, Held{link, bytes, {capture}});
+  return address;
+}
+
+CUresult GraphMemory::freeInCapture(CUdeviceptr address, CUstream stream) {
+  // As the driver does.
+  if (find(address) == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  Held& held = *find(address);
+  const std::shared_ptr<Capture> capture = captureOf(stream);
+  if (held.captures.front().lock() != capture) {
+    held.captures.push_back(capture);
+  } else if (!held.live) {
+    return CUDA_ERROR_INVALID_VALUE;
+  } else if (held.link.lock()->arena.card.context == currentContext()) {
+    capture->spare[keyOf(stream)].emplace(held.bytes, address);
+  }
+  held.live = false;
+  return CUDA_SUCCESS;
+}
+
+void GraphMemory::forgetOrder(CUstream stream) {
+  for (const auto& [id, weak] : captures_) {
+    if (const auto capture = weak.lock()) {
+      std::erase_if(capture->spare, [&](const auto& entry) { return std::get<CUstream>(entry.first) == stream; });
+    }
+  }
+}
+
+bool GraphMemory::keeps(CUdeviceptr address, Stream* stream) {
+  Held* held = find(address);
+  if (held == nullptr) return false;
+  held->live = false;
+  if (stream != nullptr) held->lastUse.add(stream->advance());
+  freedOutside_.insert(address);
+  return true;
+}
+
+void GraphMemory::launching(const Launch& graph) {
+  std::erase_if(freedOutside_, [&](CUdeviceptr address) {
+    Held& held = held_.at(address);
+    const auto named = std::ranges::lower_bound(graph.addresses, address);
+    held.live = named != graph.addresses.end() && *named < address + held.bytes;
+    return held.live;
+  });
+}
+
+void GraphMemory::collect() {
+  if (!hasGarbage_.load(std::memory_order_relaxed) || !hasGarbage_.exchange(false)) return;
+  std::erase_if(captures_, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(held_, [&](const auto& entry) {
+    const auto& [address, held] = entry;
+    if (!std::ranges::all_of(held.captures, &std::weak_ptr<Capture>::expired)) return false;
+    if (!held.lastUse.passed()) {
+      hasGarbage_ = true;
+      return false;
+    }
+    // What is live becomes an allocation like any other.
+    const Process::Found found = Process::get().find(address);
+    if (!held.live && !held.link.expired() && found.arena != nullptr) Process::get().free(found, nullptr);
+    freedOutside_.erase(address);
+    return true;
+  });
+}
+
+}  // namespace huvm

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "intercept/process.h"
+
+namespace huvm {
+
+/// Stream-ordered allocations made during a capture. The driver would make nodes of them, whose memory is outside the
+/// budget. Here they are ordinary allocations, made at once, that stay for as long as their graph can run.
+/// Every call needs the paging mutex.
+class GraphMemory {
+ public:
+  static GraphMemory& get();
+
+  CUdeviceptr allocate(const std::shared_ptr<Link>& link, std::size_t bytes, CUstream stream, Lock& lock);
+  /// Later allocations of the same stream and capture can have the memory, since their nodes come after this.
+  CUresult freeInCapture(CUdeviceptr address, CUstream stream);
+  /// What the stream captures next may not come after what it has captured so far.
+  void forgetOrder(CUstream stream);
+
+  /// For a free outside a capture: whether the memory must stay, because its graph may run again.
+  bool keeps(CUdeviceptr address, Stream* stream);
+  /// A graph that runs again allocates anew what the job has freed of its results. The addresses are sorted.
+  void launching(const Launch& graph);
+
+  /// Frees what only graphs that are gone had a use for.
+  void collect();
+
+ private:
+  /// The driver holds it, for as long as the captured graph or any copy or instance of it exists.
+  struct Capture {
+    /// What each stream has freed, by size.
+    std::map<StreamKey, std::multimap<std::size_t, CUdeviceptr>> spare;
+  };
+
+  struct Held {
+    /// The end of its context frees it.
+    std::weak_ptr<Link> link;
+    std::size_t bytes;
+    /// The capture that allocated it, and any other that frees it.
+    std::vector<std::weak_ptr<Capture>> captures;
+    /// The job has not freed it, and may use it after its graph is gone.
+    bool live = true;
+    Fences lastUse{};
+  };
+
+  std::shared_ptr<Capture> captureOf(CUstream stream);
+  /// Null for memory that no capture allocated.
+  Held* find(CUdeviceptr address);
+
+  /// By the driver's id.
+  std::map<std::uint64_t, std::weak_ptr<Capture>> captures_;
+  std::map<CUdeviceptr, Held> held_;
+  std::set<CUdeviceptr> freedOutside_;
+  /// Set by the driver's own thread, which takes no lock of the hook's.
+  std::atomic<bool> hasGarbage_ = false;
+};
+
+}  // namespace huvm

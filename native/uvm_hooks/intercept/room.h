@@ -1,0 +1,14 @@
+// Calls that run nothing, but that the driver can refuse because of what the pager has done. Neither may be made with
+// the paging mutex.
+#pragma once
+
+#include "intercept/call.h"
+
+namespace huvm {
+
+/// For a call that takes memory for the driver itself. While the card is too full for it, the pager gives frames back.
+CUresult withRoom(Call call);
+/// For a call that has the driver look addresses up, which must then be mapped.
+CUresult withAllMapped(Call call);
+
+}  // namespace huvm

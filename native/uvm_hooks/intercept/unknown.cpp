@@ -1,0 +1,73 @@
+#include "intercept/unknown.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+#include <utility>
+
+#include "base/log.h"
+#include "intercept/launches.h"
+
+namespace huvm {
+namespace {
+
+constexpr std::string_view kTouching[] = {"cuMemcpy",          "cuMemset",          "cuLaunch",
+                                          "cuGraphLaunch",     "cuStreamWaitValue", "cuStreamWriteValue",
+                                          "cuStreamBatchMemOp"};
+constexpr std::string_view kHarmless[] = {"cuLaunchHostFunc", "cuMemcpyHtoA", "cuMemcpyAtoH", "cuMemcpyAtoA"};
+constexpr std::size_t kMaxCalls = 128;
+
+struct Unknown {
+  void* function;
+  const Kernel* kind;
+  std::atomic<bool> announced;
+};
+std::array<Unknown, kMaxCalls> unknowns;
+
+CUresult serveUnknown(Unknown& unknown, Call call) {
+  if (Process::get().forked || !Process::get().active) return call();
+  if (!unknown.announced.exchange(true)) {
+    say("%s is a call that huvm does not know, so it is served slowly (a newer huvm may know it)",
+        unknown.kind->name.c_str());
+  }
+  const auto alone = [&] {
+    check(driver().ctxSynchronize());
+    check(call());
+    return driver().ctxSynchronize();
+  };
+  return guarded([&] { return touchAll(Call(alone), explicitStream(nullptr, false), *unknown.kind); });
+}
+
+/// The driver's calls take only integers and pointers, and passing on more of them than there are does no harm.
+template <std::size_t kSlot, typename... Words>
+CUresult forward(Words... words) {
+  const auto bound = [&] { return reinterpret_cast<CUresult (*)(Words...)>(unknowns[kSlot].function)(words...); };
+  return serveUnknown(unknowns[kSlot], Call(bound));
+}
+
+template <std::size_t... kSlots>
+constexpr auto makeForwarders(std::index_sequence<kSlots...>) {
+  using W = std::uint64_t;
+  return std::array{&forward<kSlots, W, W, W, W, W, W, W, W, W, W, W, W, W, W>...};
+}
+
+}  // namespace
+
+bool mayTouchMemory(const char* name) {
+  const auto begins = [&](std::string_view start) { return std::string_view(name).starts_with(start); };
+  return std::ranges::any_of(kTouching, begins) && std::ranges::none_of(kHarmless, begins);
+}
+
+void* cautious(void* function, const char* name) {
+  constexpr auto kForwarders = makeForwarders(std::make_index_sequence<kMaxCalls>());
+  const Kernel& kind = describeCall(name);
+  const Lock lock(pagingMutex());
+  for (std::size_t slot = 0; slot < kMaxCalls; ++slot) {
+    Unknown& unknown = unknowns[slot];
+    if (unknown.function == nullptr) unknown.function = function, unknown.kind = &kind;
+    if (unknown.function == function) return reinterpret_cast<void*>(kForwarders[slot]);
+  }
+  stopJob("the driver has too many calls that huvm does not know (it needs a newer huvm)");
+}
+
+}  // namespace huvm

@@ -1,0 +1,141 @@
+// Graphs on a budget of 32 MiB.
+import { describe, expect, test } from 'vitest';
+import { boot } from '../emulator/machine.js';
+import { hooked, MACHINE, standIn } from './support.js';
+
+const MiB = 2 ** 20;
+
+/** Has a graph, made in the way that `way` says, use one block after another while the others push it out. */
+function useGraphs(gpu, way) {
+  const { use, cu, get, alloc, stream, capture, instantiate, nodesOf, copyParams, memsetParams, words, MiB } = gpu;
+  const context = use();
+  const [kernel, on, bytes] = [gpu.replayKernel(), stream(), 4 * MiB];
+  const [copy, zeros, ...blocks] = Array.from({ length: 16 }, () => alloc(bytes));
+  const pass = (from: number) =>
+    blocks.forEach((block, at) => kernel.launch(on, 0, [block, bytes, from && from + at, (from || 100) + at]));
+  const entry = (at: number) => [blocks[at], bytes, 100 + at, 100 + at];
+  const captured = (at: number) =>
+    capture(on, () => {
+      kernel.launch(on, 0, entry(at));
+      cu.MemcpyAsync(copy, blocks[at], bytes, on);
+      cu.MemsetD8Async(zeros, at + 1, 8, on);
+    });
+  const built = (at: number) => {
+    const graph = get.GraphCreate(0);
+    get.GraphAddKernelNode_v2(graph, 0, 0, kernel.nodeParams(0, entry(at)));
+    get.GraphAddMemcpyNode(graph, 0, 0, copyParams(copy, blocks[at], bytes), context);
+    get.GraphAddMemsetNode(graph, 0, 0, memsetParams(zeros, at + 1, 8), context);
+    return graph;
+  };
+  pass(0);
+  const first = built(0);
+  const [exec, nodes] = [instantiate(first), nodesOf(first)];
+  const ways = {
+    captured: (at) => instantiate(captured(at)),
+    built: (at) => instantiate(built(at)),
+    nested: (at) => {
+      const graph = get.GraphCreate(0);
+      get.GraphAddChildGraphNode(graph, 0, 0, built(at));
+      return instantiate(graph);
+    },
+    'updated whole': (at) => (cu.GraphExecUpdate_v2(exec, built(at), words(0, 0, 0)), exec),
+    'updated node by node': (at) => {
+      cu.GraphExecKernelNodeSetParams_v2(exec, nodes[0], kernel.nodeParams(0, entry(at)));
+      cu.GraphExecMemcpyNodeSetParams(exec, nodes[1], copyParams(copy, blocks[at], bytes), context);
+      cu.GraphExecMemsetNodeSetParams(exec, nodes[2], memsetParams(zeros, at + 1, 8), context);
+      return exec;
+    },
+  };
+  const set = [1, 2, 3].map((at) => {
+    const ready = ways[way](at);
+    pass(100);
+    cu.GraphLaunch(ready, on);
+    pass(100);
+    kernel.launch(on, 0, [copy, bytes, 100 + at, 1]);
+    cu.StreamSynchronize(on);
+    return gpu.read(zeros, 1)[0];
+  });
+  return [set, kernel.mismatches()];
+}
+
+describe.each(['paged', 'check'])('in mode %s', (mode) => {
+  test.each(['captured', 'built', 'nested', 'updated whole', 'updated node by node'])(
+    'a graph that is %s names what its nodes name, and no more',
+    async (input) => {
+      const daemon = await standIn();
+      const env = hooked({ ...daemon.env, HUVM_MODE: mode });
+      expect(await boot(MACHINE).run(useGraphs, { env, input })).toEqual([[2, 3, 4], 0]);
+      // Had it named every block, the overflow would have been mapped from the host, beside its copies there.
+      expect((await daemon.heard()).stats.at(-1)!.hostBytes).toBeLessThan(64 * MiB);
+    },
+  );
+});
+
+test('what a capture allocates is within the budget, is reused, and lasts for as long as its graph', async () => {
+  const daemon = await standIn();
+  const seen = await boot(MACHINE).run(
+    async ({ use, cu, get, stream, capture, instantiate, replayKernel, MiB }) => {
+      use();
+      const [kernel, on, bytes] = [replayKernel(), stream(), 8 * MiB];
+      const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
+      const results: number[] = [];
+      const graph = capture(on, () => {
+        for (let at = 1; at <= 6; at++) {
+          const [scratch, result] = [get.MemAllocAsync(bytes, on), get.MemAllocAsync(bytes, on)];
+          kernel.launch(on, 0, [scratch, bytes, 0, at]);
+          kernel.launch(on, 0, [scratch, bytes, at, 9], [result, bytes, 0, at]);
+          cu.MemFreeAsync(scratch, on);
+          results.push(result);
+        }
+      });
+      const exec = instantiate(graph);
+      cu.GraphDestroy(graph);
+      const sizes: number[] = [];
+      for (const last of [false, true]) {
+        cu.GraphLaunch(exec, on);
+        results.forEach((result, at) => kernel.launch(on, 0, [result, bytes, at + 1, 50 + at]));
+        for (const result of results.slice(last ? 1 : 0)) cu.MemFreeAsync(result, on);
+        sizes.push(used());
+      }
+      cu.GraphExecDestroy(exec);
+      cu.CtxSynchronize();
+      // The driver lets go of a graph on a thread of its own.
+      while (used() > 8) await new Promise((resolve) => setTimeout(resolve, 5));
+      kernel.launch(on, 0, [results[0], bytes, 50, 1]);
+      cu.CtxSynchronize();
+      return [[...sizes, used()], kernel.mismatches()];
+    },
+    { env: hooked({ ...daemon.env, HUVM_REPORT_MEMORY: '256m' }) },
+  );
+  expect(seen).toEqual([[56, 56, 8], 0]);
+  expect((await daemon.heard()).stats.at(-1)!.cardBytes).toBe(32 * MiB);
+});
+
+test('paging on another stream, and a free, do not spoil a capture', async () => {
+  const wrong = await boot(MACHINE).run(
+    ({ use, cu, alloc, stream, capture, instantiate, replayKernel, MiB }) => {
+      use();
+      const [kernel, fresh, on, other, bytes] = [
+        replayKernel(),
+        replayKernel('huvm_replay_new'),
+        stream(),
+        stream(),
+        4 * MiB,
+      ];
+      const [spare, ...blocks] = Array.from({ length: 14 }, () => alloc(bytes));
+      blocks.forEach((block, at) => kernel.launch(on, 0, [block, bytes, 0, at + 1]));
+      cu.CtxSynchronize();
+      const graph = capture(on, () => {
+        kernel.launch(on, 0, [blocks[0], bytes, 21, 1]);
+        blocks.forEach((block, at) => fresh.launch(other, 0, [block, bytes, at + 1, at + 21]));
+        cu.MemFree_v2(spare);
+      });
+      cu.CtxSynchronize();
+      cu.GraphLaunch(instantiate(graph), on);
+      cu.CtxSynchronize();
+      return kernel.mismatches() + fresh.mismatches();
+    },
+    { env: hooked() },
+  );
+  expect(wrong).toBe(0);
+});

@@ -1,0 +1,55 @@
+// Memory on the card that the pager does not own: the driver's, NCCL's, and what the job maps itself.
+import { expect, test } from 'vitest';
+import { boot } from '../emulator/machine.js';
+import { hooked, MACHINE, sharedLibrary, standIn } from './support.js';
+
+const MiB = 2 ** 20;
+
+test("NCCL's own memory is outside the budget, and the pager makes room for it on a full card", async () => {
+  const source = `extern "C" int cuMemAlloc_v2(long*, long);
+    extern "C" int allocate(long bytes) { long address = 0; return cuMemAlloc_v2(&address, bytes); }`;
+  const seen = await boot(MACHINE).run(
+    ({ use, cu, get, load, alloc, replayKernel, MiB }, path) => {
+      use();
+      const [kernel, allocate] = [replayKernel(), load(path).func('int allocate(long)')];
+      const blocks = Array.from({ length: 25 }, () => alloc(8 * MiB));
+      const pass = (round: number) =>
+        blocks.forEach((block, at) => kernel.launch(0, 0, [block, 8 * MiB, round && round + at, round + at + 1]));
+      pass(0);
+      const results = [allocate(128 * MiB), allocate(512 * MiB)];
+      pass(1);
+      cu.CtxSynchronize();
+      return [results, get.MemGetInfo_v2(null) / MiB, kernel.mismatches()];
+    },
+    { env: hooked({ HUVM_GPU_MEMORY: '208m' }), input: sharedLibrary('libnccl.so.2', source) },
+  );
+  const outOfMemory = 2;
+  expect(seen).toEqual([[0, outOfMemory], 8, 0]);
+});
+
+test('what the job maps itself takes the budget and then the host limit, until handle and mapping are gone', async () => {
+  const daemon = await standIn();
+  const job = boot(MACHINE).start(
+    ({ use, raw, cu, get, alloc, mapped, device, properties, words, replayKernel, MiB }) => {
+      use();
+      const [kernel, bytes] = [replayKernel(), 8 * MiB];
+      const buffers = [...Array.from({ length: 6 }, () => mapped(bytes, device(0))), alloc(bytes), alloc(bytes)];
+      for (const pass of [0, 1]) buffers.forEach((at, n) => kernel.launch(0, 0, [at, bytes, pass * (n + 1), n + 1]));
+      cu.CtxSynchronize();
+      const tooMuch = () => raw.MemCreate(words(0), 40 * MiB, properties(device(0)), 0);
+      const results = [tooMuch()];
+      const handle = get.MemRetainAllocationHandle(buffers[0]);
+      for (const address of buffers.slice(0, 6)) cu.MemUnmap(address, bytes);
+      const free = [get.MemGetInfo_v2(null) / MiB];
+      cu.MemRelease(handle);
+      free.push(get.MemGetInfo_v2(null) / MiB);
+      return [[...results, tooMuch()], free, kernel.mismatches()];
+    },
+    { env: hooked({ ...daemon.env, HUVM_HOST_MEMORY: '64m', HUVM_QUIET: '1' }) },
+  );
+  expect(await job.next()).toEqual([[2, 0], [8, 16], 0]);
+  expect(await job.stderr).toMatch(/^huvm: memory that the job maps itself .*expandable.*\nhuvm: cannot grant .*\n$/);
+  const { stats } = await daemon.heard();
+  expect(stats.at(-1)).toMatchObject({ budgetBytes: 32 * MiB, peakBytes: 64 * MiB, cardBytes: 16 * MiB });
+  expect(stats.at(-1)!.hostBytes).toBeGreaterThanOrEqual(40 * MiB);
+});

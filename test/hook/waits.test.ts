@@ -1,0 +1,49 @@
+// Work that waits for a launch which the job has yet to make, on a budget of 32 MiB. A deadlock is a timeout here.
+import { expect, test } from 'vitest';
+import { boot } from '../emulator/machine.js';
+import { hooked, MACHINE } from './support.js';
+
+/** One stream waits with `held` blocks behind it, while another pages through all the rest and then lets it go. */
+function waitForLaterLaunch(gpu, { way, held }) {
+  const { use, cu, get, alloc, stream, exported, replayKernel, MiB } = gpu;
+  use();
+  const [kernel, receive] = [replayKernel(), replayKernel('ncclDevKernel_SendRecv_huvm_replay')];
+  const [waiter, other, flag, bytes] = [stream(), stream(), alloc(8), 4 * MiB];
+  const blocks = Array.from({ length: 16 }, (_, at) => ({ address: alloc(bytes), at, uses: 0 }));
+  const stamp = (block) => block.uses && 100 * block.uses + block.at;
+  const entry = (block) => [block.address, bytes, stamp(block), (block.uses++, stamp(block))];
+  cu.MemsetD32Async(flag, 0, 1, other);
+  for (const block of blocks) kernel.launch(other, 0, entry(block));
+  cu.CtxSynchronize();
+
+  const [semaphore, first, ...behind] = [get.MemHostAlloc(32, 0), ...blocks.slice(0, held)];
+  const scratch = [8, bytes].map((size) => get.MemAllocAsync(size, waiter));
+  if (way === 'value') cu.StreamWaitValue32_v2(waiter, flag, 1, 0);
+  else {
+    // The emulator's kernels cannot wait, so this does it for the receive, whose block has arrived by then.
+    kernel.launch(waiter, 0, entry(first));
+    cu.StreamSynchronize(waiter);
+    cu.Memcpy(semaphore, Buffer.alloc(32), 32);
+    cu.LaunchHostFunc(waiter, exported('sem_wait', 'libc.so.6'), semaphore);
+    receive.launch(waiter, 0, entry(first));
+  }
+  for (const block of behind) kernel.launch(waiter, 0, entry(block));
+  for (const address of scratch) cu.MemFreeAsync(address, waiter);
+
+  for (const size of [8, bytes]) kernel.launch(other, 0, [get.MemAllocAsync(size, other), size, 0, 1]);
+  for (const block of [...blocks.slice(held), ...blocks.slice(held)]) kernel.launch(other, 0, entry(block));
+  if (way === 'value') cu.StreamWriteValue32_v2(other, flag, 1, 0);
+  else cu.LaunchHostFunc(other, exported('sem_post', 'libc.so.6'), semaphore);
+  cu.CtxSynchronize();
+  for (const block of blocks) kernel.launch(other, 0, entry(block));
+  cu.CtxSynchronize();
+  return kernel.mismatches() + receive.mismatches();
+}
+
+test.each([
+  ['value', 3],
+  ['value', 10],
+  ['receive', 1],
+])('a stream that waits for a %s, with %i blocks behind it, holds up no other', async (way, held) => {
+  expect(await boot(MACHINE).run(waitForLaterLaunch, { env: hooked(), input: { way, held } })).toBe(0);
+});
