@@ -35,6 +35,7 @@ export interface PagedRun extends Run {
 
 const SOURCES = join(packageRoot, 'bench/compat/cases');
 const BINARIES = join(packageRoot, 'build/compat-programs');
+const TURNS_FILE = join(packageRoot, 'build/compat.lock');
 const WAIT_TURN = join(packageRoot, 'bench/gpu-check/wait_turn.py');
 const NVCC_FLAGS = ['-std=c++20', '-O2', '-arch=native', '--cudart=static', '--default-stream=per-thread'];
 /** Each job would otherwise start a thread, or a compiler, for every core. */
@@ -115,7 +116,7 @@ export class Runner {
     const start = file.endsWith('.cu')
       ? [await remember(this.binaries, source, () => this.build(source))]
       : [this.options.python, ...launcher, source];
-    return { command: [...start, ...words], env: { ...ONE_CORE, ...env } };
+    return { command: [...start, ...words], env: { ...ONE_CORE, TURNS_FILE, ...env } };
   }
 
   private async build(source: string): Promise<string> {

@@ -78,7 +78,8 @@ export class Advisor {
 
   advise(resources: Resources): Advice {
     const { count, events } = this.history;
-    const outdated = this.attempt !== undefined && isOutdated(this.attempt, resources);
+    // A job may be following a former daemon's plan, and nobody knows what budget and leases that was made for.
+    const outdated = this.attempt ? isOutdated(this.attempt, resources) : this.history.lastCopy >= this.lookedAt;
     // A look takes time in proportion to the history, and is less urgent once there is a plan.
     const pause = events.length / (this.attempt && !outdated ? 8 : 32);
     if (count - this.lookedAt < Math.max(MIN_EVENTS_BETWEEN_LOOKS, pause)) return {};

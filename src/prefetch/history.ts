@@ -22,9 +22,10 @@ const RATE_SAMPLES = 256;
 export class History {
   /** Starts with the allocations that were live when the oldest event came. */
   events: SeenEvent[] = [];
-  /** How many events there have been in all, and how many there had been at the latest fault or mapping, and new plan. */
+  /** How many events there have been in all, and how many there had been at the latest fault or mapping, copy, and new plan. */
   count = 0;
   lastRough = -1;
+  lastCopy = -1;
   adopted = { id: 0, at: 0 };
 
   private readonly live = new Map<number, number>();
@@ -45,6 +46,8 @@ export class History {
       this.addLaunch(record);
     } else if (record.type === 'launchTime') {
       this.addTime(record.serial, record.durationNs / 1e9);
+    } else if (record.type === 'copy') {
+      this.lastCopy = this.count;
     } else if (record.type === 'copyTime') {
       const ownLink = record.from + record.to === CARD + HOST;
       if (ownLink && record.bytes >= 2 * MiB && record.durationNs > 0) {

@@ -115,7 +115,7 @@ export function mapped(bytes, location, devices = [0]) {
 /** The replay kernel, in the current context. An entry is [address, bytes, expect, write]. */
 export function replayKernel(name = 'huvm_replay_7') {
   const handle = get.ModuleGetFunction(get.ModuleLoadData('ptx'), name);
-  const errors = get.MemHostAlloc(8, 0);
+  const errors = get.MemHostAlloc(16, 0);
   // The arguments and then their size. The closures keep all three arrays alive.
   const buffer = words(...Array(3 + 160 * 3).fill(0), 3864);
   const start = addressOf(buffer);
@@ -128,6 +128,7 @@ export function replayKernel(name = 'huvm_replay_7') {
   const oneThread = [2 ** 32 + 1, 2 ** 32 + 1, 2 ** 32 + 1, 0];
   return {
     handle,
+    errors,
     mismatches: () => peek(errors),
     launch(on, ms, ...entries) {
       set(ms, entries);

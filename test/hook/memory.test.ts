@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest';
 import { MiB } from '../../src/sizes.js';
 import { boot } from '../emulator/machine.js';
-import { hooked, MACHINE, standIn } from './support.js';
+import { hooked, MACHINE, sharedLibrary, standIn } from './support.js';
 
 const [INVALID_VALUE, OUT_OF_MEMORY, NOT_FOUND] = [1, 2, 500];
 
@@ -151,6 +151,26 @@ test('an absent block answers as if it were there, and the budget passes for the
   const range = [0, 8 * MiB + 1, 0, 8 * MiB + 1];
   expect(await ask({})).toEqual({ before: [32, 32], after: [0, 32], range, own: [true, true], type: 2, device: 0 });
   expect(await ask({ HUVM_REPORT_MEMORY: '1g' })).toMatchObject({ before: [1024, 1024] });
+});
+
+test('a PyTorch job beyond its budget is told of a card that holds its tensors, and a workspace', async () => {
+  const sizes = await boot(MACHINE).run(
+    ({ use, cu, load, alloc, words, MiB }, pytorch) => {
+      use();
+      load(pytorch);
+      return [24, 24].map((size) => {
+        const [free, total] = [words(0), words(0)];
+        alloc(size * MiB);
+        cu.MemGetInfo_v2(free, total);
+        return [free[0], total[0]].map((bytes) => Number(bytes) / MiB);
+      });
+    },
+    { env: hooked(), input: sharedLibrary('libc10_cuda.so') },
+  );
+  expect(sizes).toEqual([
+    [8, 32],
+    [4, 52],
+  ]);
 });
 
 test("bad and foreign pointers get the driver's own answers", async () => {

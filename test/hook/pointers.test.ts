@@ -20,7 +20,9 @@ function chase(gpu, { way, pushesOut = true, known = false }) {
   let table = way === 'module variable' ? mapped(2 * MiB, device(0)) : alloc(64);
   if (way === 'kernel') publish.launch(0, 0, [table, 0, 0, 0], [block, 0, 0, 0]);
   else if (way === 'any copy') cu.MemcpyAsync(table, words(block), 8, 0);
-  else if (way === 'collective') cu.Memcpy((table = get.MemHostAlloc(8, 0)), words(block), 8);
+  else if (way === 'collective') cu.Memcpy((table = get.MemHostAlloc(8, 4)), words(block), 8);
+  else if (way === 'large upload')
+    cu.MemcpyHtoD_v2((table = alloc(MiB)), new BigUint64Array(MiB / 8).fill(BigInt(block)), MiB);
   else if (way !== 'graph') cu.MemcpyHtoD_v2(table, words(block), 8);
   if (way === 'copied table') {
     const source = table;
@@ -44,7 +46,7 @@ function chase(gpu, { way, pushesOut = true, known = false }) {
 const start = (mode: string, input: object) => boot(MACHINE).start(chase, { env: hooked({ HUVM_MODE: mode }), input });
 
 describe.each(['paged', 'check'])('in mode %s', (mode) => {
-  test.each(['upload', 'any copy', 'copied table', 'module variable', 'collective', 'graph'])(
+  test.each(['upload', 'any copy', 'copied table', 'module variable', 'collective', 'graph', 'large upload'])(
     '%s is seen through',
     async (way) => {
       expect(await start(mode, { way }).next()).toBe(0);
@@ -79,6 +81,26 @@ test('four ranks whose collectives hide their addresses', async () => {
   const rank = (gpu: number) =>
     machine.run(chase, { env: hooked({ CUDA_VISIBLE_DEVICES: String(gpu) }), input: { way: 'collective' } });
   expect(await Promise.all([0, 1, 2, 3].map(rank))).toEqual([0, 0, 0, 0]);
+});
+
+test('a table in pinned host memory is read at each launch', async () => {
+  const wrong = await boot(MACHINE).run(
+    ({ use, cu, alloc, words, replayKernel, MiB }) => {
+      use();
+      const [plain, follow] = [replayKernel(), replayKernel('huvm_replay_indirect')];
+      const blocks = Array.from({ length: 12 }, () => alloc(4 * MiB));
+      blocks.forEach((block, at) => plain.launch(0, 0, [block, 4 * MiB, 0, at + 1]));
+      blocks.forEach((block, at) => {
+        // The kernel's first parameter, where it counts mismatches, is the one that points into pinned memory.
+        cu.Memcpy(follow.errors + 8, words(block), 8);
+        follow.launch(0, 0, [follow.errors + 8, 4 * MiB, at + 1, 99]);
+        cu.CtxSynchronize();
+      });
+      return follow.mismatches();
+    },
+    { env: hooked() },
+  );
+  expect(wrong).toBe(0);
 });
 
 test('a call that the hook does not know names every block, and the job is told once', async () => {

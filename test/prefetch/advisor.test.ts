@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { Advisor } from '../../src/prefetch/advisor.js';
-import { FIRST_DONOR, HOST } from '../../src/protocol/records.js';
+import { CARD, FIRST_DONOR, HOST } from '../../src/protocol/records.js';
 import { GiB, MiB } from '../../src/sizes.js';
 import { FRAME_BYTES, Job } from '../support/steps.js';
 
@@ -14,13 +14,14 @@ function watch({ keepsOutput = false } = {}) {
   const [job, advisor] = [new Job(), new Advisor()];
   const weights = job.weights(LAYERS);
   let held = [];
-  return (steps, resources, { faults = 0, bytes = () => 8 * MiB } = {}) =>
+  return (steps, resources, { faults = 0, copies = false, bytes = () => 8 * MiB } = {}) =>
     Array.from({ length: steps }, (_, step) => {
       job.faults = faults;
       const output = job.train(weights, bytes(step));
       job.free(...(keepsOutput ? held : [output]));
       held = [output];
       advisor.observe(job.take());
+      if (copies) advisor.observe([{ type: 'copy', from: CARD, to: HOST, bytes: MiB }]);
       const advice = advisor.advise(resources);
       if (advice.plan) advisor.observe([{ type: 'plan', id: advice.plan.id }]);
       return advice;
@@ -38,6 +39,11 @@ test('a job that faults gets one plan, timing ends with it, and a smooth job is 
 
 test('a job that never faults gets no plan', () => {
   expect(plansOf(watch()(10, alone))).toEqual([]);
+});
+
+test("a job that moves data by a former daemon's plan gets one new plan", () => {
+  const run = watch();
+  expect(plansOf(run(30, leased(10 * GiB), { copies: true }))).toHaveLength(1);
 });
 
 test('a plan that does not help is tried again ever more rarely', () => {

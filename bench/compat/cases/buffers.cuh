@@ -1,6 +1,10 @@
 // What the CUDA C++ cases share. They print their results as results.py does.
 #pragma once
 
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -51,13 +55,18 @@ inline void report(const unsigned* buffer, size_t count, double ms) {
   std::printf("result %08x %u %.3f\n", checksum, checksum, ms);
 }
 
-/// Runs and times four steps, and reports `output` after each.
+/// Runs and times ten steps, in turns as results.py does, and reports `output` after each.
 template <typename Step>
 void runSteps(const unsigned* output, size_t count, Step step) {
-  for (int left = 4; left > 0; --left) {
+  const char* path = std::getenv("TURNS_FILE");
+  for (int index = 0; index < 10; ++index) {
+    const int turns = open(path != nullptr ? path : "/dev/null", O_WRONLY | O_CREAT, 0600);
+    if (index > 0) flock(turns, LOCK_EX);
     const auto start = std::chrono::steady_clock::now();
     step();
     check(cudaDeviceSynchronize());
-    report(output, count, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+    close(turns);
+    report(output, count, took.count());
   }
 }

@@ -1,9 +1,12 @@
 """How a case is started, and how it prints its results."""
 
+import fcntl
+import os
 import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import numpy as np
 
@@ -20,10 +23,15 @@ def report(arrays: Iterable[np.ndarray], ms: float = 0) -> None:
 
 
 def run_steps(step: Callable[[], np.ndarray], count: int = STEPS) -> None:
-    for _ in range(count):
-        start = time.perf_counter()
-        output = step()
-        report([output], 1000 * (time.perf_counter() - start))
+    """Steps take turns with those of other runs, so that they can be timed. The first may be busy compiling."""
+    for index in range(count):
+        with Path(os.environ.get("TURNS_FILE", os.devnull)).open("w") as turns:
+            if index > 0:
+                fcntl.flock(turns, fcntl.LOCK_EX)
+            start = time.perf_counter()
+            output = step()
+            ms = 1000 * (time.perf_counter() - start)
+        report([output], ms)
 
 
 def choose(*cases: Callable[[], None]) -> None:

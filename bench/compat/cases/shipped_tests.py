@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from unittest.mock import MagicMock
 
+import numpy as np
 from ballast import Ballast
 from results import choose
 
@@ -92,6 +93,8 @@ def run_modules(package: str, names: list[str]) -> None:
 def numba() -> None:
     require("numba_cuda")
     do_without("filecheck", "finput", "matcher", "options", "parser")
+    # numba-cuda still asks for this alias, which NumPy 2.5 has dropped.
+    np.row_stack = np.vstack
     run_modules("numba.cuda.tests", NUMBA_TESTS)
 
 
@@ -125,7 +128,8 @@ def pytorch() -> None:
         ballast.sweep()
         return f"passed:{zlib.crc32(b''.join(map(bytes_of, tree_leaves(outputs)))):08x}"
 
-    usable = (op for op in op_db if op.supports_dtype(torch.float32, DEVICE) and not op.has_nondeterministic_output)
+    steady = (op for op in op_db if not getattr(op, "has_nondeterministic_output", False))
+    usable = (op for op in steady if op.supports_dtype(torch.float32, DEVICE))
     run_tests({operator.full_name: partial(checksum_of, operator) for operator in usable})
 
 

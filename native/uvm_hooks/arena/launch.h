@@ -16,6 +16,8 @@ struct Launch {
   const std::string* name = nullptr;
   /// The values in its arguments that lie in the hook's address space.
   std::vector<CUdeviceptr> addresses;
+  /// Those that may lie in pinned host memory.
+  std::vector<CUdeviceptr> hostAddresses;
   /// Set when its addresses cannot be read.
   bool namesAll = false;
   bool followsPointers = false;

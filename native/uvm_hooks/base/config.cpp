@@ -84,6 +84,8 @@ Config read() {
   result.writeThrough = flag("HUVM_WRITE_THROUGH");
   result.choseAllocator = flag("HUVM_CHOSE_ALLOCATOR");
   result.lockstep = flag("HUVM_LOCKSTEP");
+  result.lockstepCalls = size("HUVM_LOCKSTEP").value_or(0);
+  if (result.lockstepCalls == 1) result.lockstepCalls = 1024;
   result.quiet = flag("HUVM_QUIET");
   const std::string mode = variable("HUVM_MODE", "paged");
   if (mode != "paged" && mode != "check" && mode != "in-place") refuse("HUVM_MODE", "paged, check or in-place");

@@ -26,6 +26,8 @@ struct Config {
   bool check = false;
   bool writeThrough = false;
   bool lockstep = false;
+  /// In lockstep, how many calls the job makes between two exchanges with the daemon.
+  std::size_t lockstepCalls = 0;
   bool quiet = false;
 };
 

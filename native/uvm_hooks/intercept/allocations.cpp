@@ -1,10 +1,7 @@
 #include "intercept/allocations.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <map>
 
 #include "base/config.h"
@@ -12,6 +9,7 @@
 #include "base/log.h"
 #include "base/sizes.h"
 #include "intercept/graph_memory.h"
+#include "intercept/libraries.h"
 
 namespace huvm {
 namespace {
@@ -65,12 +63,6 @@ CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream s
   *address = captured ? GraphMemory::get().allocate(link, bytes, stream, lock)
                       : link->arena.allocate(bytes, stream != nullptr ? &process.stream(stream) : nullptr, lock);
   return CUDA_SUCCESS;
-}
-
-bool isNccl(const void* caller) {
-  Dl_info found{};
-  return dladdr(caller, &found) != 0 && found.dli_fname != nullptr &&
-         std::strstr(found.dli_fname, "libnccl") != nullptr;
 }
 
 CUresult allocatePitch(Call call, CUdeviceptr* address, std::size_t* pitch, std::size_t width, std::size_t height,
@@ -144,11 +136,16 @@ CUresult setPoolAttribute(Call call, CUmemoryPool pool, int attribute) {
 CUresult getMemoryInfo(Call call, std::size_t* free, std::size_t* total) {
   check(call());
   const std::shared_ptr<Link> link = Process::get().linkFor(contextOf(nullptr));
-  const Lock lock(pagingMutex());
+  Lock lock(pagingMutex());
   GraphMemory::get().collect();
-  const std::size_t bytes = config().reportMemory.value_or(link->arena.limits.greatestBudget());
+  const std::size_t live = link->arena.liveBytes;
+  std::size_t bytes = config().reportMemory.value_or(link->arena.limits.greatestBudget());
+  lock.unlock();
+  // For cudnn.benchmark, PyTorch asserts that the card holds all of its tensors, and tries only the algorithms whose
+  // workspace fits beside them.
+  if (live > bytes && hasPyTorch()) bytes = live + bytes / 8;
   if (total != nullptr) *total = bytes;
-  if (free != nullptr) *free = excess(bytes, link->arena.liveBytes);
+  if (free != nullptr) *free = excess(bytes, live);
   return CUDA_SUCCESS;
 }
 

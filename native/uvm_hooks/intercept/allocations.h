@@ -7,10 +7,6 @@
 
 namespace huvm {
 
-/// NCCL shares its own memory with other processes and with network cards, so that must never move. It brings its own
-/// copy of the CUDA runtime, and so calls the driver itself. `caller` is where a call returns to.
-bool isNccl(const void* caller);
-
 /// `stream` is null for the calls that are not stream-ordered, and `pool` unless the call names one.
 CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream stream, CUmemoryPool pool = nullptr);
 CUresult allocatePitch(Call call, CUdeviceptr* address, std::size_t* pitch, std::size_t width, std::size_t height,

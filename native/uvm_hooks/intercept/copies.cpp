@@ -1,7 +1,5 @@
 #include "intercept/copies.h"
 
-#include "intercept/room.h"
-
 namespace huvm {
 /// The driver does not know pageable memory, and says so with an error.
 bool isOnHost(CUdeviceptr address) {
@@ -13,7 +11,7 @@ bool isOnHost(CUdeviceptr address) {
 
 CUresult upload(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to, const void* from, std::size_t bytes) {
   Launch content;
-  if (Process::get().active && bytes <= Tables::kMaxBytes) scan(from, bytes, content);
+  if (Process::get().active) scan(from, Tables::headOf(bytes), content);
   check(touch(call, stream, kind, {to}));
   const Lock lock(pagingMutex());
   Process::get().tables.write({to, bytes}, std::move(content.addresses));
@@ -39,24 +37,6 @@ CUresult copyAny(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to,
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   if (isOnHost(from)) return upload(call, stream, kind, to, reinterpret_cast<const void*>(from), bytes);
   return copyOnCard(call, stream, kind, to, from, bytes);
-}
-
-CUresult createTexture(Call call, const std::uint64_t* texture, const void* resource) {
-  check(withAllMapped(call));
-  // A resource begins with its type, and then its address if it has one. Handles are small numbers, unlike addresses.
-  Launch content;
-  scan(resource, 2 * sizeof(CUdeviceptr), content);
-  const Lock lock(pagingMutex());
-  Process::get().tables.write({*texture, 1}, std::move(content.addresses));
-  return CUDA_SUCCESS;
-}
-
-CUresult destroyTexture(Call call, std::uint64_t texture) {
-  {
-    const Lock lock(pagingMutex());
-    Process::get().tables.write({texture, 1}, {});
-  }
-  return call();
 }
 
 }  // namespace huvm

@@ -12,10 +12,6 @@ CUresult copyOnCard(Call call, CUstream stream, const Kernel& kind, CUdeviceptr 
 /// Either end may be on the host.
 CUresult copyAny(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to, CUdeviceptr from, std::size_t bytes);
 
-/// A kernel is given a texture's handle, not its address. So every kernel names its memory, for as long as it lives.
-CUresult createTexture(Call call, const std::uint64_t* texture, const void* resource);
-CUresult destroyTexture(Call call, std::uint64_t texture);
-
 bool isOnHost(CUdeviceptr address);
 
 }  // namespace huvm

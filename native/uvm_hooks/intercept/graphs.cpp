@@ -82,6 +82,7 @@ CUresult launchGraph(Call call, CUgraphExec exec, CUstream stream) {
   if (found != instances().end()) {
     const Named& named = found->second.named();
     launch.addresses = named.launch.addresses;
+    launch.hostAddresses = named.launch.hostAddresses;
     launch.namesAll = launch.namesAll || named.launch.namesAll;
     launch.mayWait = named.launch.mayWait;
     GraphMemory::get().launching(launch);

@@ -13,6 +13,8 @@
 #include "intercept/devices.h"
 #include "intercept/fixed_memory.h"
 #include "intercept/graphs.h"
+#include "intercept/indirect.h"
+#include "intercept/libraries.h"
 #include "intercept/room.h"
 #include "intercept/table.h"
 #include "intercept/unknown.h"
@@ -45,7 +47,7 @@ CUresult endPrimaryContext(Call call, CUdevice device, bool resets) {
   };
   if (Process::get().active) Process::get().leaveDonor(device, resets);
   CUcontext primary = nullptr;
-  if (Process::get().active && isActive() && driver().primaryCtxRetain(&primary, device) == CUDA_SUCCESS) {
+  if (isActive() && driver().primaryCtxRetain(&primary, device) == CUDA_SUCCESS) {
     driver().primaryCtxRelease(device);
   }
   forgetKernelHandles();

@@ -47,10 +47,14 @@ Launch launchOf(const Kernel& kernel) {
 Launch readArguments(CUfunction function, void** parameters, void** extra) {
   const Kernel& kernel = describeKernel(function);
   Launch launch = launchOf(kernel);
+  const auto read = [&](const void* data, std::size_t bytes) {
+    scan(data, bytes, launch);
+    Process::get().tables.scanForPinned(data, bytes, launch);
+  };
   if (parameters != nullptr) {
     launch.namesAll = !kernel.readable;
     for (std::size_t index = 0; index < kernel.parameterBytes.size(); ++index) {
-      scan(parameters[index], kernel.parameterBytes[index], launch);
+      read(parameters[index], kernel.parameterBytes[index]);
     }
   }
   const void* buffer = nullptr;
@@ -60,7 +64,7 @@ Launch readArguments(CUfunction function, void** parameters, void** extra) {
     if (key == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
     if (key == CU_LAUNCH_PARAM_BUFFER_SIZE) bytes = static_cast<const std::size_t*>(extra[1]);
   }
-  if (bytes != nullptr) scan(buffer, *bytes, launch);
+  if (bytes != nullptr) read(buffer, *bytes);
   // Its buffers may be on several of this thread's devices, each of which waits for the others' launches.
   if (kernel.isCollective && launch.addresses.empty()) launch.namesAll = launch.mayWait = true;
   return launch;

@@ -35,10 +35,10 @@ Named ofCopy(const CUDA_MEMCPY3D& copy) {
       source + (copy.srcZ * copy.srcHeight + copy.srcY) * copy.srcPitch + copy.srcXInBytes,
       copy.dstDevice + (copy.dstZ * copy.dstHeight + copy.dstY) * copy.dstPitch + copy.dstXInBytes};
   Named named = within(starts, sizeof starts);
-  const bool isSmall = copy.WidthInBytes <= Tables::kMaxBytes && copy.Height == 1 && copy.Depth == 1;
+  const bool isLinear = copy.Height == 1 && copy.Depth == 1;
   const bool fromHost =
       copy.srcMemoryType == CU_MEMORYTYPE_HOST || (copy.srcMemoryType == CU_MEMORYTYPE_UNIFIED && isOnHost(starts[0]));
-  if (isSmall && fromHost) named.uploads.push_back({starts[0], copy.WidthInBytes});
+  if (isLinear && fromHost) named.uploads.push_back({starts[0], Tables::headOf(copy.WidthInBytes)});
   return named;
 }
 
@@ -93,6 +93,7 @@ Named fetch(int type, CUgraphNode node, CUresult (*get)(CUgraphNode, Parameters*
 
 void Named::add(const Named& more) {
   std::ranges::copy(more.launch.addresses, std::back_inserter(launch.addresses));
+  std::ranges::copy(more.launch.hostAddresses, std::back_inserter(launch.hostAddresses));
   std::ranges::copy(more.uploads, std::back_inserter(uploads));
   launch.namesAll = launch.namesAll || more.launch.namesAll;
   launch.mayWait = launch.mayWait || more.launch.mayWait;

@@ -16,7 +16,7 @@ Node anyNode(const CUgraphNodeParams* parameters);
 
 struct Named {
   Launch launch;
-  /// Small uploads, whose contents at each launch of the graph may be tables.
+  /// Uploads, whose contents at each launch of the graph may be tables.
   std::vector<Extent> uploads;
 
   void add(const Named& more);

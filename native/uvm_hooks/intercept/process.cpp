@@ -1,6 +1,5 @@
 #include "intercept/process.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include "base/config.h"
 #include "base/log.h"
 #include "intercept/devices.h"
+#include "intercept/libraries.h"
 
 namespace huvm {
 namespace {
@@ -29,14 +29,9 @@ void summarize(const Arena& arena) {
 }
 
 void mentionAllocator() {
-  if (config().quiet || !config().choseAllocator) return;
-  if (void* pytorch = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD)) {
-    dlclose(pytorch);
-    say("PyTorch runs with its stream-ordered allocator (for MemPool, memory snapshots or mode=\"reduce-overhead\", "
-        "use "
-        "--allocator keep)");
-  }
-  dlerror();
+  if (config().quiet || !config().choseAllocator || !hasPyTorch()) return;
+  say("PyTorch runs with its stream-ordered allocator (for MemPool, memory snapshots or mode=\"reduce-overhead\", use "
+      "--allocator keep)");
 }
 
 }  // namespace
@@ -122,11 +117,12 @@ void Process::leaveDonor(CUdevice device, bool resets) {
 
 CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext context,
                              const std::function<bool()>& hasEnded) {
-  if (!active || context == nullptr) return call();
+  if (context == nullptr) return call();
   // Held across the call, so that no link's thread touches an event that is being destroyed.
   Lock lock(pagingMutex());
   const CUresult result = call();
   if (result != CUDA_SUCCESS || !hasEnded()) return result;
+  tables.removePinned(context);
   Stream::forget(context);
   std::erase_if(streams_, [](const auto& entry) { return entry.second->context() == nullptr; });
   const auto found = std::ranges::find(links_, context, contextOfLink);

@@ -33,6 +33,12 @@
   ONE(cuLibraryGetModule, (In out, In library), (out, library), withRoom(call)) \
   ONE(cuKernelGetFunction, (In out, In kernel), (out, kernel), withRoom(call)) \
   ONE(cuCtxSetLimit, (int key, Size n), (key, n), withRoom(call)) \
+  \
+  ONE(cuMemHostAlloc, (void** out, Size n, unsigned flags), (out, n, flags), pinHost(call, out, n, flags)) \
+  ONE(cuMemAllocHost_v2, (void** out, Size n), (out, n), pinHost(call, out, n, 0)) \
+  ONE(cuMemHostRegister_v2, (void* at, Size n, unsigned flags), (at, n, flags), pinHost(call, &at, n, flags)) \
+  ONE(cuMemFreeHost, (In at), (at), unpinHost(call, at)) \
+  ONE(cuMemHostUnregister, (In at), (at), unpinHost(call, at)) \
   ONE(cuTexObjectCreate, (U64* out, In resource, In how, In view), (out, resource, how, view), \
       createTexture(call, out, resource)) \
   ONE(cuTexObjectDestroy, (U64 texture), (texture), destroyTexture(call, texture)) \

@@ -1,8 +1,9 @@
 #include "intercept/tables.h"
 
 #include <algorithm>
+#include <cstring>
 
-#include "intercept/process.h"
+#include "intercept/launches.h"
 
 namespace huvm {
 
@@ -17,7 +18,7 @@ void Tables::write(Extent where, std::vector<CUdeviceptr> targets) {
   if (targets.empty()) return;
   std::ranges::sort(targets);
   targets.erase(std::unique(targets.begin(), targets.end()), targets.end());
-  tables.emplace(where.address, Table{where.bytes, std::move(targets)});
+  tables.emplace(where.address, Table{headOf(where.bytes), std::move(targets)});
 }
 
 std::vector<CUdeviceptr> Tables::read(Extent where) const {
@@ -30,7 +31,41 @@ std::vector<CUdeviceptr> Tables::read(Extent where) const {
   return targets;
 }
 
+void Tables::addPinned(Extent extent, CUcontext context) {
+  pinned_[extent.address] = {extent.address + extent.bytes, context};
+  lowest_ = std::min(lowest_.load(), extent.address);
+  highest_ = std::max(highest_.load(), extent.address + extent.bytes);
+}
+
+void Tables::removePinned(CUcontext context) {
+  std::erase_if(pinned_, [&](const auto& entry) { return entry.second.context == context; });
+}
+
+void Tables::scanForPinned(const void* data, std::size_t bytes, Launch& launch) const {
+  // Large arguments are mostly padding, which is full of the host's stale addresses.
+  constexpr std::size_t kHeadBytes = 256;
+  const CUdeviceptr lowest = lowest_.load(std::memory_order_relaxed);
+  const CUdeviceptr highest = highest_.load(std::memory_order_relaxed);
+  if (data == nullptr || highest == 0) return;
+  for (std::size_t at = 0; at + sizeof(CUdeviceptr) <= std::min(bytes, kHeadBytes); at += sizeof(CUdeviceptr)) {
+    CUdeviceptr value = 0;
+    std::memcpy(&value, static_cast<const char*>(data) + at, sizeof value);
+    if (value >= lowest && value < highest) launch.hostAddresses.push_back(value);
+  }
+}
+
+void Tables::followPinned(Launch& launch) const {
+  for (const CUdeviceptr address : launch.hostAddresses) {
+    const auto after = pinned_.upper_bound(address);
+    if (after == pinned_.begin()) continue;
+    const std::size_t bytes = excess(std::prev(after)->second.end, address);
+    scan(reinterpret_cast<const void*>(address), std::min(bytes, kMaxBytes),
+         launch);  // NOLINT(performance-no-int-to-ptr)
+  }
+}
+
 void Tables::follow(Launch& launch) const {
+  followPinned(launch);
   std::vector<CUdeviceptr>& addresses = launch.addresses;
   for (const auto& [address, table] : foreign_) std::ranges::copy(table.targets, std::back_inserter(addresses));
   if (own_.empty()) return;

@@ -17,7 +17,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kPatience = 60s;
-constexpr std::uint64_t kLockstepCalls = 1024;
 
 /// The job's signals must go to the job's threads.
 template <typename Body>
@@ -77,7 +76,7 @@ void Link::disown() {
 
 bool Link::needsExchange() {
   // A recording must be whole, so a job that outruns its recorder is held back.
-  const bool due = config().lockstep ? arena.calls >= callsAtExchange_ + kLockstepCalls
+  const bool due = config().lockstep ? arena.calls >= callsAtExchange_ + config().lockstepCalls
                                      : !config().recorder.empty() && arena.journal.writer.bytes.size() > 4 * kMiB;
   if (due) callsAtExchange_ = arena.calls;
   return due;

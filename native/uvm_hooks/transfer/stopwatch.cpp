@@ -69,9 +69,9 @@ void Stopwatch::forget(CUcontext context) {
     if (span.context == context) clock.spare.insert(clock.spare.end(), {span.start, span.end});
     return span.context == context;
   });
-  clock.spare.push_back(clock.base);
+  if (clock.base != nullptr) clock.spare.push_back(clock.base);
   for (const CUevent event : clock.spare) driver().eventDestroy(event);
-  clock.idle->destroyLane();
+  if (clock.idle != nullptr) clock.idle->destroyLane();
   clocks_.erase(found);
 }
 

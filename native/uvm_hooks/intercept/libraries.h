@@ -1,0 +1,11 @@
+// The few libraries that the hook treats in a way of their own.
+#pragma once
+
+namespace huvm {
+
+/// NCCL shares its own memory with other processes and with network cards, so that must never move. It brings its own
+/// copy of the CUDA runtime, and so calls the driver itself. `caller` is where a call returns to.
+bool isNccl(const void* caller);
+bool hasPyTorch();
+
+}  // namespace huvm
