@@ -38,6 +38,13 @@ function nearestNode(root: Node, path: (string | number)[]): Node {
   return findNodeAtLocation(root, path) ?? nearestNode(root, path.slice(0, -1));
 }
 
+/** JSON would keep the last value, and so drop a limit in silence. */
+function repeatedKey({ type, children = [] }: Node): Node | undefined {
+  const keys = type === 'object' ? children.flatMap((property) => property.children?.[0] ?? []) : [];
+  const repeated = keys.find((key, at) => keys.findIndex(({ value }) => value === key.value) < at);
+  return repeated ?? children.map(repeatedKey).find(Boolean);
+}
+
 /** `kind` says what the file is, and `hint` is shown if it cannot be read. */
 export function readJsonFile<T>(path: string, schema: z.ZodType<T>, kind: string, hint = ''): T {
   const text = readText(path, kind, hint);
@@ -45,9 +52,11 @@ export function readJsonFile<T>(path: string, schema: z.ZodType<T>, kind: string
     new UserError(`${path}:${text.slice(0, offset).split(/\r\n?|\n/).length}: ${printable(message)}`);
 
   const errors: ParseError[] = [];
-  let root: Node | undefined;
+  let root: Node | undefined, repeated: Node | undefined, value: unknown;
   try {
     root = parseTree(text, errors, { allowTrailingComma: true });
+    value = root && getNodeValue(root);
+    repeated = root && repeatedKey(root);
   } catch {
     throw errorAt(0, 'not valid JSON (nested too deeply)');
   }
@@ -56,7 +65,9 @@ export function readJsonFile<T>(path: string, schema: z.ZodType<T>, kind: string
     throw errorAt(error?.offset ?? 0, `not valid JSON (${error ? printParseErrorCode(error.error) : 'empty'})`);
   }
 
-  const result = schema.safeParse(getNodeValue(root));
+  if (repeated) throw errorAt(repeated.offset, `${JSON.stringify(repeated.value)} is given twice`);
+
+  const result = schema.safeParse(value);
   if (result.success) return result.data;
   const { issues } = result.error;
   // A misspelt key also shows as a missing one, and the misspelling is the cause.

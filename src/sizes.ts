@@ -9,7 +9,7 @@ export const MIN_BLOCK_BYTES = 2 * MiB;
 
 /** Reads a size as people type it: 16g, 16G, 16GiB and "10.7 GiB" are binary, 16GB is decimal, a bare number is bytes. */
 export function parseSize(text: string): number {
-  const match = /^(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(ib?|b)?|b)?$/.exec(text.trim().toLowerCase());
+  const match = /^(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(ib?|b)?|b)?$/.exec(text.trim().toLowerCase());
   if (!match) throw new UserError(`${JSON.stringify(text)} is not a size (try 16g, 10.7GiB, 512m or 16GB)`);
   const [, number, prefix, suffix] = match;
   const power = prefix ? 'kmgt'.indexOf(prefix) + 1 : 0;

@@ -5,6 +5,7 @@ import { formatSize, GiB, MiB } from '../sizes.js';
 import type { Trace, TraceEvent } from './trace.js';
 
 export const MAX_TRACE_BYTES = 256 * MiB;
+const MAX_LINE_LENGTH = 4 * MiB;
 const MAX_ALLOCATION_BYTES = 1024 * GiB;
 const MAX_STREAMS = 4096;
 const MAX_MICROSECONDS = 3600e6;
@@ -102,6 +103,8 @@ export function parseTrace(text: string, file: string): Trace {
     const content = raw.trim();
     if (content === '' || content.startsWith('#')) continue;
     try {
+      if (content.length > MAX_LINE_LENGTH)
+        throw new UserError(`the line is over the limit of ${formatSize(MAX_LINE_LENGTH)}`);
       collector.add(parseFields(content.split(/\s+/)), line);
     } catch (error) {
       throw new UserError(`${file}:${line}: ${messageOf(error)}`, { cause: error });

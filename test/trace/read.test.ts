@@ -69,6 +69,7 @@ test('a file that is missing, cut short or too large is refused', () => {
   expect(() => read(gzipSync(TEXT).subarray(0, 30))).toThrow(/unexpected end of file/);
   const sixteenth = gzipSync(Buffer.alloc(MAX_TRACE_BYTES / 16));
   expect(() => read(Buffer.concat(Array(17).fill(sixteenth)))).toThrow(/over the limit of 256 MiB/);
+  expect(() => read(`\n${'a '.repeat(3e6)}`)).toThrow('a.trace:2: the line is over the limit of 4 MiB');
 });
 
 test('a damaged trace is read or refused, and never crashes the reader', () => {
