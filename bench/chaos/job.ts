@@ -1,16 +1,9 @@
 // Builds job.cpp, and talks to it.
-import { execFileSync, spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
-import { join } from 'node:path';
+import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { createInterface } from 'node:readline';
-import { emulatorFolder, packageRoot } from '../../src/paths.js';
+import { compile } from '../compile.js';
 
-/** Returns the program's path. */
-export function buildJob(folder: string): string {
-  const [source, program] = [join(packageRoot, 'bench/chaos/job.cpp'), join(folder, 'job')];
-  const flags = ['-std=c++20', `-I${packageRoot}`, `-I${join(packageRoot, 'native')}`];
-  execFileSync(process.env.CXX ?? 'c++', [...flags, source, join(emulatorFolder, 'libcuda.so.1'), '-o', program]);
-  return program;
-}
+export const buildJob = (folder: string): string => compile('bench/chaos/job.cpp', folder);
 
 export class Job {
   readonly child: ChildProcessWithoutNullStreams;

@@ -1,7 +1,7 @@
 // What happens in one run: a pure function of its seed.
-import { createHash } from 'node:crypto';
 import type { JobOptions } from '../../src/cli/environment.js';
 import { MiB } from '../../src/sizes.js';
+import { Dice } from '../dice.js';
 
 export type Settings = Pick<JobOptions, 'gpuMemory' | 'policy' | 'weight' | 'writeThrough'>;
 
@@ -34,19 +34,18 @@ class Author {
   readonly events: Event[] = [];
   private jobs: Job[] = [];
   private arrivals = 0;
-  private rolls = 0;
   private revoked = false;
 
-  constructor(private readonly seed: number) {}
+  constructor(private readonly dice: Dice) {}
 
   write(): void {
     this.arrive();
     this.arrive();
-    const restartAt = this.below(RESTART_ODDS * MOVES);
+    const restartAt = this.dice.below(RESTART_ODDS * MOVES);
     for (let move = 0; move < MOVES; move++) {
       if (move === restartAt && !this.revoked) this.events.push({ type: 'restart' });
       this.move();
-      this.events.push({ type: 'sleep', ms: this.pick([0, 0, 5, 20, 60]) });
+      this.events.push({ type: 'sleep', ms: this.dice.pick([0, 0, 5, 20, 60]) });
     }
     // Jobs that run must finish while the others are still stopped.
     for (const { job, stopped } of this.jobs.toSorted((a, b) => Number(a.stopped) - Number(b.stopped))) {
@@ -58,15 +57,15 @@ class Author {
   }
 
   private move(): void {
-    const roll = this.below(100);
+    const roll = this.dice.below(100);
     if (this.jobs.length === 0 || (roll < 15 && this.jobs.length < MOST_JOBS)) {
       this.arrive();
     } else if (roll >= 88) {
-      if (this.revoked && this.below(2) === 0) this.events.push({ type: 'drained' });
+      if (this.revoked && this.dice.below(2) === 0) this.events.push({ type: 'drained' });
       this.revoked = !this.revoked;
       this.events.push({ type: this.revoked ? 'revoke' : 'grant' });
     } else {
-      this.disturb(this.pick(this.jobs), roll);
+      this.disturb(this.dice.pick(this.jobs), roll);
     }
   }
 
@@ -77,7 +76,7 @@ class Author {
       return;
     }
     const forRunning = ['await', 'await', 'await', 'stop', 'stop', 'release', 'exit', 'kill'] as const;
-    const type = this.pick(stopped ? (['continue', 'continue', 'kill'] as const) : forRunning);
+    const type = this.dice.pick(stopped ? (['continue', 'continue', 'kill'] as const) : forRunning);
     this.events.push({ type, job });
     target.stopped = type === 'stop';
     if (type === 'exit' || type === 'kill') this.jobs = this.jobs.filter((other) => other !== target);
@@ -85,8 +84,8 @@ class Author {
 
   private arrive(): void {
     const all = Array.from({ length: GPUS }, (_, gpu) => gpu);
-    const gpu = this.pick(all.filter((at) => this.jobs.filter((job) => job.gpu === at).length < JOBS_ON_A_GPU));
-    const settings = this.below(10) === 0 ? undefined : this.settings();
+    const gpu = this.dice.pick(all.filter((at) => this.jobs.filter((job) => job.gpu === at).length < JOBS_ON_A_GPU));
+    const settings = this.dice.below(10) === 0 ? undefined : this.settings();
     // A foreign process can count on the headroom alone.
     const mostLayers = !settings ? 1 : settings.gpuMemory ? 24 : 45;
     const job = { job: this.arrivals++, gpu, mostLayers, stopped: false };
@@ -97,29 +96,21 @@ class Author {
 
   private settings(): Settings {
     return {
-      gpuMemory: this.pick([undefined, 32 * MiB, 48 * MiB, 64 * MiB]),
-      policy: this.pick(['full', 'full', 'full', 'one-stage', 'demand-peer']),
-      weight: this.pick([1, 1, 3]),
-      writeThrough: this.below(5) === 0,
+      gpuMemory: this.dice.pick([undefined, 32 * MiB, 48 * MiB, 64 * MiB]),
+      policy: this.dice.pick(['full', 'full', 'full', 'one-stage', 'demand-peer']),
+      weight: this.dice.pick([1, 1, 3]),
+      writeThrough: this.dice.below(5) === 0,
     };
   }
 
   private train({ job, mostLayers }: Job): void {
-    const layers = Math.ceil(mostLayers * this.pick([0, 0.3, 0.6, 1, 1]));
-    this.events.push({ type: 'train', job, layers, steps: 1 + this.below(30) });
-  }
-
-  private below(limit: number): number {
-    return createHash('sha256').update(`${this.seed} ${this.rolls++}`).digest().readUInt32LE() % limit;
-  }
-
-  private pick<T>(choices: readonly T[]): T {
-    return choices[this.below(choices.length)];
+    const layers = Math.ceil(mostLayers * this.dice.pick([0, 0.3, 0.6, 1, 1]));
+    this.events.push({ type: 'train', job, layers, steps: 1 + this.dice.below(30) });
   }
 }
 
 export function scriptFor(seed: number): Event[] {
-  const author = new Author(seed);
+  const author = new Author(new Dice(seed));
   author.write();
   return author.events;
 }

@@ -10,38 +10,14 @@ import { packageRoot } from '../../src/paths.js';
 import type { Status } from '../../src/protocol/control.js';
 import { formatSize, MiB } from '../../src/sizes.js';
 import { sum } from '../../src/sum.js';
+import type { Machine, MachineOptions, Verdict } from '../sweep.js';
 import { Job } from './job.js';
-import type { Event } from './script.js';
-
-export interface StageOptions {
-  /** The built job.cpp. */
-  program: string;
-  /** For the socket and the machine's state. */
-  folder: string;
-  /** How long anything may take before it counts as never. */
-  patienceMs: number;
-}
-
-/** What a run really exercised: a script alone does not show that. */
-export interface Tally {
-  checkedPages: number;
-  borrowed: boolean;
-  planned: boolean;
-  reclaimed: boolean;
-  /** A GPU both lent memory and had a job that borrowed. */
-  changedRole: boolean;
-}
-
-export interface Verdict extends Tally {
-  failure?: string;
-  /** What the jobs and the daemon said, if it failed. */
-  logs?: string;
-}
+import { scriptFor, type Event } from './script.js';
 
 const POLL_MS = 25;
 const HOST_LIMIT_BYTES = 1024 * MiB;
 
-export class Stage {
+export class Stage implements Machine {
   private readonly machine = loadMachine(join(packageRoot, 'bench/chaos/machine.json'));
   private readonly socket: string;
   private daemon?: DaemonProcess;
@@ -49,23 +25,28 @@ export class Stage {
   /** Every status that the daemon gave in this run. */
   private seen: Status[] = [];
 
-  constructor(private readonly options: StageOptions) {
+  constructor(private readonly options: MachineOptions) {
     this.socket = join(options.folder, 'daemon');
   }
 
-  async play(script: readonly Event[], emulator: EmulatorOptions = {}): Promise<Verdict> {
+  async run(seed: number, emulator: EmulatorOptions = { seed }): Promise<Verdict> {
+    const script = scriptFor(seed);
     [this.jobs, this.seen] = [[], []];
     try {
       this.daemon ??= await this.startDaemon();
       await this.status();
       for (const event of script) await this.perform(event, emulator);
       for (const job of this.jobs.filter(({ ending }) => ending === undefined)) await this.end(job);
-      return this.tally();
+      return { counts: this.tally() };
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
-      const logs = [...this.jobs.map(({ stderr }, job) => `job ${job}:\n${stderr}`), `daemon:\n${this.daemon?.log()}`];
+      const logs = [
+        ...script.map((event) => JSON.stringify(event)),
+        ...this.jobs.map(({ stderr }, job) => `job ${job}:\n${stderr}`),
+        `daemon:\n${this.daemon?.log()}`,
+      ];
       await this.close();
-      return { ...this.tally(), failure: error.message, logs: logs.join('\n') };
+      return { counts: this.tally(), failure: error.message, logs: logs.join('\n') };
     }
   }
 
@@ -193,18 +174,20 @@ export class Stage {
     return status;
   }
 
-  private tally(): Tally {
+  private tally(): Verdict['counts'] {
     const contexts = this.seen.flatMap(({ jobs }) => jobs.flatMap((job) => job.contexts));
     const loans = contexts.flatMap(({ gpu, donors }) =>
       donors.filter(({ heldBytes }) => heldBytes > 0).map((donor) => ({ from: donor.gpu, to: gpu })),
     );
     const reclaims = this.seen.map(({ gpus }) => sum(gpus, (gpu) => gpu.reclaims));
     return {
-      checkedPages: sum(this.jobs, ({ answers }) => sum(answers, Number)),
-      borrowed: loans.length > 0,
-      planned: contexts.some(({ planId }) => planId > 0),
-      reclaimed: reclaims.some((count, at) => count > reclaims[at - 1]),
-      changedRole: loans.some(({ from }) => loans.some(({ to }) => to === from)),
+      'pages checked': sum(this.jobs, ({ answers }) => sum(answers, Number)),
+      'runs seen to borrow': Number(loans.length > 0),
+      'runs seen to follow a plan': Number(contexts.some(({ planId }) => planId > 0)),
+      'runs seen to reclaim': Number(reclaims.some((count, at) => count > reclaims[at - 1])),
+      'runs seen to have a GPU both lend and borrow': Number(
+        loans.some(({ from }) => loans.some(({ to }) => to === from)),
+      ),
     };
   }
 

@@ -2,7 +2,6 @@
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { buildJob } from '../../bench/chaos/job.js';
-import { scriptFor } from '../../bench/chaos/script.js';
 import { Stage } from '../../bench/chaos/stage.js';
 import { crowd } from '../../bench/service/crowd.js';
 import { restarts } from '../../bench/service/restarts.js';
@@ -13,10 +12,10 @@ test('jobs that come, go, stop and die leave no wrong byte, deadlock or memory, 
   const stage = new Stage({ program: buildJob(folder), folder: join(folder, 'stage'), patienceMs: 60_000 });
   onTestFinished(() => stage.close());
   const verdicts = [];
-  for (const seed of [1, 2, 3, 4, 5]) verdicts.push(await stage.play(scriptFor(seed), { seed }));
+  for (const seed of [1, 2, 3, 4, 5]) verdicts.push(await stage.run(seed));
   expect(verdicts.flatMap(({ failure, logs }) => (failure ? [failure, logs] : []))).toEqual([]);
-  expect(verdicts.some(({ borrowed, reclaimed }) => borrowed && reclaimed)).toBe(true);
-  expect((await stage.play(scriptFor(1), { ignoreWaits: true })).failure).toMatch(/wrong pages|failed with/);
+  expect(verdicts.some(({ counts }) => counts['runs seen to borrow'] && counts['runs seen to reclaim'])).toBe(true);
+  expect((await stage.run(1, { ignoreWaits: true })).failure).toMatch(/wrong pages|failed with/);
 });
 
 test('replays verify while the daemon is killed and restarted', async () => {

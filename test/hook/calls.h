@@ -34,4 +34,13 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, std::size_t, CUstream);
 CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D*, CUstream);
 CUresult cuMemsetD8_v2(CUdeviceptr, unsigned char, std::size_t);
 CUresult cuMemsetD2D32Async(CUdeviceptr, std::size_t, unsigned, std::size_t, std::size_t, CUstream);
+CUresult cuStreamBeginCapture_v2(CUstream, int);
+CUresult cuStreamEndCapture(CUstream, CUgraph*);
+CUresult cuGraphGetNodes(CUgraph, CUgraphNode*, std::size_t*);
+CUresult cuGraphDestroy(CUgraph);
+CUresult cuGraphInstantiateWithFlags(CUgraphExec*, CUgraph, unsigned long long);
+CUresult cuGraphLaunch(CUgraphExec, CUstream);
+CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*);
+CUresult cuGraphExecUpdate_v2(CUgraphExec, CUgraph, void*);
+CUresult cuGraphExecDestroy(CUgraphExec);
 }

@@ -4,10 +4,11 @@ import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
-import { emulatorFolder, hookLibrary, packageRoot } from '../../src/paths.js';
+import { compile } from '../../bench/compile.js';
+import { hookLibrary, packageRoot } from '../../src/paths.js';
 import { decodeHookMessage, encodeLeases, encodeSynced, type Hello, type Stats } from '../../src/protocol/messages.js';
 import { decodeRecords, type HookRecord } from '../../src/protocol/records.js';
 import { readBodies } from '../../src/protocol/wire.js';
@@ -18,7 +19,7 @@ export const COMPILER = [process.env.CXX ?? 'c++', ['-std=c++20', `-I${join(pack
 
 /** Set by scripts/sanitize, which has built the hook and the emulator with these. */
 const SANITIZERS = process.env.HUVM_TEST_SANITIZERS;
-const sanitized = SANITIZERS && {
+export const sanitized = SANITIZERS && {
   LD_PRELOAD: join(packageRoot, `build-${SANITIZERS}/lib/libhuvm.so`),
   LD_LIBRARY_PATH: join(packageRoot, `build-${SANITIZERS}/emulator`),
   ASAN_OPTIONS: 'verify_asan_link_order=0',
@@ -42,15 +43,14 @@ export function sharedLibrary(name: string, source = ''): string {
   return library;
 }
 
-/** Builds a program of this folder before the file's tests. It ends once its input has, and gives what it printed. */
-export function compiled(name: string) {
+/** Builds a program before the file's tests. It ends once its input has, and gives what it printed. */
+export function compiled(name: string, source = `test/hook/${name}.cpp`) {
   const folder = mkdtempSync(join(tmpdir(), 'huvm-test-'));
-  const inputs = [join(import.meta.dirname, `${name}.cpp`), join(emulatorFolder, 'libcuda.so.1'), '-ldl', '-pthread'];
-  if (SANITIZERS) inputs.push(`-fsanitize=${SANITIZERS}`);
-  beforeAll(() => void execFileSync(COMPILER[0], [...COMPILER[1], ...inputs, '-o', join(folder, name)]));
+  const program = join(folder, basename(source, '.cpp'));
+  beforeAll(() => void compile(source, folder, SANITIZERS ? [`-fsanitize=${SANITIZERS}`] : []));
   afterAll(() => rmSync(folder, { recursive: true }));
-  return (args: (string | number)[], env: Record<string, string>) => {
-    const child = spawn(join(folder, name), args.map(String), { env });
+  const start = (args: (string | number)[], env: Record<string, string>) => {
+    const child = spawn(program, args.map(String), { env });
     onTestFinished(() => void child.kill('SIGKILL'));
     const ended = Promise.all([once(child, 'close'), text(child.stdout), text(child.stderr)]);
     return async () => {
@@ -59,6 +59,7 @@ export function compiled(name: string) {
       return { status: signal ?? status, stderr, ...(stdout && JSON.parse(stdout)) };
     };
   };
+  return Object.assign(start, { program });
 }
 
 export interface Heard {
