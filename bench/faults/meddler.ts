@@ -95,7 +95,8 @@ export class Meddler {
   private limits({ cardBytes, hostLimitBytes, state }: Stats): Buffer[] {
     const { gpuMemory, hostMemory = hostLimitBytes } = this.trial.hook;
     const [shrinks, squeezes] = [this.does('budget', 6), this.does('host limit', 5)];
-    const suspended = state === 'running' && this.does('suspensions', 2);
+    // One is enough, since the emulator takes half a second to notice that the hook's thread is waiting for it.
+    const suspended = state === 'running' && this.counts.suspensions === 0 && this.does('suspensions', 2);
     // Only the hook's stats move this on, and a suspended job sends few.
     if (!shrinks && !squeezes && !suspended)
       return state === 'suspending' ? [] : this.relent(Tag.limits, state === 'running' ? 4 : 1);

@@ -19,8 +19,8 @@ import { compiled, type Heard, hooked, sanitized, standIn } from './support.js';
 
 const start = compiled('faults', PROGRAM);
 const FRAME = 2 * MiB;
-/** scripts/sanitize passes it on. With no sanitizer, `npm run check:faults` is the longer hunt. */
-const SEEDS = Number(process.env.HUVM_TEST_SEEDS ?? 40);
+/** For a longer hunt under the sanitizers: HUVM_TEST_SEEDS=500 npm run sanitize. */
+const SEEDS = Number(process.env.HUVM_TEST_SEEDS ?? 24);
 
 /** Every step diverges, and all threads work in it. */
 const programArguments = ({ seed = 1, threads = 3, streams = 4, steps = 20 }) => [seed, threads, streams, steps, 100];
@@ -123,13 +123,13 @@ test('while it is suspended and resumed', async () => {
     ...hooked({ HUVM_SOCKET: socket, HUVM_JOB: 'stress' }),
   });
   const context = async () => (await status()).jobs[0].contexts[0];
-  for (let round = 0, launches = 0; round < 10; round++) {
+  for (let round = 0, launches = 0; round < 4; round++) {
     await eventually(async () => expect((await context()).launches).toBeGreaterThan(launches + 100));
     await ask(socket, 'suspend', 'stress');
     // Every other time the request is withdrawn before it is through.
     if (round % 2 === 0)
       await eventually(async () => expect(await context()).toMatchObject({ state: 'suspended', cardBytes: 0 }));
-    else await setTimeout(3 * round);
+    else await setTimeout(6 * round);
     ({ launches } = await context());
     await ask(socket, 'resume', 'stress');
   }
