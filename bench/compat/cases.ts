@@ -37,8 +37,14 @@ const JAX = {
 };
 const SUITE: Partial<Case> = { suite: true, hook: { gpuMemory: 64 * MiB, blockThreshold: 16, reportMemory: 8 * GiB } };
 
+const opInfo = (part: number, parts: number): Case =>
+  row(`PyTorch's OpInfo samples, part ${part}`, 'shipped_tests.py pytorch', {
+    ...SUITE,
+    env: { TESTS_PART: `${part}/${parts}` },
+  });
+
 export const CASES: Record<string, Case> = {
-  'torch-tests': row("PyTorch's OpInfo samples", 'shipped_tests.py pytorch', SUITE),
+  ...Object.fromEntries([1, 2, 3, 4].map((part) => [`torch-tests-${part}`, opInfo(part, 4)])),
   'numba-tests': row("numba.cuda's tests", 'shipped_tests.py numba', SUITE),
   'optax-tests': row("Optax's tests", 'shipped_tests.py optax', { ...SUITE, env: JAX }),
   compile: row('`torch.compile`', 'torch_launches.py compiled'),

@@ -83,6 +83,28 @@ test('four ranks whose collectives hide their addresses', async () => {
   expect(await Promise.all([0, 1, 2, 3].map(rank))).toEqual([0, 0, 0, 0]);
 });
 
+test.each([
+  ['_Z20huvm_replay_indirectlPPf', 0],
+  ['_Z20huvm_replay_indirectPKPKf', 0],
+  ['_Z20huvm_replay_indirectIFvPPfEEvS0_', 70],
+])('a table in a large workspace is seen if the kernel is declared to take one: %s', async (input, status) => {
+  const job = boot(MACHINE).start(
+    ({ use, cu, alloc, replayKernel, MiB }, name) => {
+      use();
+      const [plain, publish, follow] = ['huvm_replay', 'huvm_replay_publish', name].map(replayKernel);
+      const [workspace, block, ...others] = Array.from({ length: 12 }, () => alloc(4 * MiB));
+      for (const address of [...others, block]) plain.launch(0, 0, [address, 4 * MiB, 0, 1]);
+      publish.launch(0, 0, [workspace, 0, 0, 0], [block, 0, 0, 0]);
+      for (let turn = 0; turn < 20; turn++) plain.launch(0, 0, [others[turn % 2], 4 * MiB, 1, 1]);
+      follow.launch(0, 0, [workspace, 4 * MiB, 1, 2]);
+      cu.CtxSynchronize();
+      process.exitCode = follow.mismatches();
+    },
+    { env: hooked(), input },
+  );
+  expect((await job.ended)[0]).toBe(status);
+});
+
 test('a table in pinned host memory is read at each launch', async () => {
   const wrong = await boot(MACHINE).run(
     ({ use, cu, alloc, words, replayKernel, MiB }) => {

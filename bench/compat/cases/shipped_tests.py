@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import itertools
+import os
 import random
 import sys
 import time
@@ -18,7 +19,7 @@ import numpy as np
 from ballast import Ballast
 from results import choose
 
-SECONDS = 25
+SECONDS = 35
 SAMPLES = 8
 DEVICE = "cuda"
 
@@ -50,7 +51,8 @@ def do_without(package: str, *modules: str, **names: object) -> None:
 def run_tests(tests: dict[str, Callable[[], str]]) -> None:
     """They are shuffled, the same way in every run, so that those which there is time for are of all kinds."""
     end = time.monotonic() + SECONDS
-    for name in random.Random(0).sample(sorted(tests), len(tests)):
+    part, parts = map(int, os.environ.get("TESTS_PART", "1/1").split("/"))
+    for name in random.Random(0).sample(sorted(tests), len(tests))[part - 1 :: parts]:
         if time.monotonic() > end:
             return
         try:

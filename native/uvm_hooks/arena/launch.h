@@ -21,6 +21,8 @@ struct Launch {
   /// Set when its addresses cannot be read.
   bool namesAll = false;
   bool followsPointers = false;
+  /// Its kernel is declared to take pointers to pointers.
+  bool takesTable = false;
   /// It may not finish until the job has made some later launch.
   bool mayWait = false;
 };

@@ -17,6 +17,18 @@ const Allocation* Sight::findNamed(CUdeviceptr address) const {
   return nullptr;
 }
 
+void Sight::addRecent(Relay::Blocks& blocks) const {
+  // More than one routine of a library works on.
+  constexpr std::size_t kRecentBlocks = 16;
+  std::vector<std::pair<std::uint64_t, CUdeviceptr>> named;
+  for (const auto& [address, allocation] : allocations_) {
+    if (allocation.block && allocation.block->lastKernel > 0) named.emplace_back(allocation.block->lastKernel, address);
+  }
+  const auto end = named.begin() + static_cast<std::ptrdiff_t>(std::min(named.size(), kRecentBlocks));
+  std::partial_sort(named.begin(), end, named.end(), std::greater());
+  std::for_each(named.begin(), end, [&](const auto& entry) { blocks.push_back(entry.second); });
+}
+
 const std::vector<std::uint64_t>& Sight::pin(const Launch& launch, Ticket& ticket) {
   names_.clear();
   const auto isNew = [&](const Allocation* allocation) {
@@ -42,12 +54,18 @@ const std::vector<std::uint64_t>& Sight::pin(const Launch& launch, Ticket& ticke
     }
   }
   // The relay listens from the start, since the first eviction may come between a table's builder and its user.
-  const Relay::Blocks inherited = launch.followsPointers ? relay_.pass(own) : Relay::Blocks();
+  Relay::Blocks inherited = launch.followsPointers ? relay_.pass(own) : Relay::Blocks();
   if (pager_.pressured() || config().check) {
+    // The table may lie in a large workspace, where the relay does not look.
+    if (launch.takesTable) addRecent(inherited);
     for (const CUdeviceptr address : inherited) {
       const Allocation* allocation = allocations_.holding(address);
       if (isNew(allocation) && ticket.bytes + allocation->extent.bytes <= card_.budgetBytes / 4 * 3) name(*allocation);
     }
+  }
+  if (launch.followsPointers) {
+    ++kernels_;
+    for (const auto& block : ticket.blocks) block->lastKernel = kernels_;
   }
   std::ranges::sort(names_);
   return names_;

@@ -25,11 +25,14 @@ class Sight {
 
  private:
   [[nodiscard]] const Allocation* findNamed(CUdeviceptr address) const;
+  /// Adds the blocks that kernels have named most recently, the latest first.
+  void addRecent(Relay::Blocks& blocks) const;
 
   const Card& card_;
   const Allocations& allocations_;
   Pager& pager_;
   Relay relay_;
+  std::uint64_t kernels_ = 0;
   std::vector<std::uint64_t> names_;
   /// By kernel.
   std::vector<bool> tried_;

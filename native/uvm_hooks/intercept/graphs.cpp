@@ -74,20 +74,17 @@ CUresult updateNode(Call call, CUgraphExec exec, CUgraphNode handle, Node node) 
 CUresult launchGraph(Call call, CUgraphExec exec, CUstream stream) {
   static const Kernel& kind = describeCall("graph");
   if (!Process::get().active || Process::get().isCapturing(stream)) return call();
-  Launch launch = launchOf(kind);
+  Named all{launchOf(kind), {}};
+  Launch& launch = all.launch;
   launch.followsPointers = true;
   Lock lock(pagingMutex());
   const auto found = instances().find(exec);
   launch.namesAll = hasDeviceGraphs || found == instances().end();
   if (found != instances().end()) {
-    const Named& named = found->second.named();
-    launch.addresses = named.launch.addresses;
-    launch.hostAddresses = named.launch.hostAddresses;
-    launch.namesAll = launch.namesAll || named.launch.namesAll;
-    launch.mayWait = named.launch.mayWait;
+    all.add(found->second.named());
     GraphMemory::get().launching(launch);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    for (const Extent upload : named.uploads) scan(reinterpret_cast<const void*>(upload.address), upload.bytes, launch);
+    for (const Extent upload : all.uploads) scan(reinterpret_cast<const void*>(upload.address), upload.bytes, launch);
   }
   lock.unlock();
   return serve(std::move(launch), stream, call);

@@ -1,6 +1,10 @@
 #include "intercept/kernels.h"
 
+#include <cxxabi.h>
+
+#include <cstdlib>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <tuple>
 #include <unordered_map>
@@ -28,6 +32,20 @@ const Kernel& intern(Kernel kernel) {
   return table().byShape.try_emplace({kernel.name, kernel.readable, kernel.parameterBytes}, kernel).first->second;
 }
 
+bool takesTable(const std::string& mangled) {
+  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr),
+                                                    std::free);
+  const std::string_view name = text ? text.get() : "";
+  // The parameters are in the last brackets. Template arguments may hold those of other functions.
+  std::size_t open = name.size();
+  for (int depth = 0; open > 0;) {
+    const char letter = name[--open];
+    depth += static_cast<int>(letter == ')') - static_cast<int>(letter == '(');
+    if (depth == 0) break;
+  }
+  return name.find("**", open) != std::string::npos || name.find("* const*", open) != std::string::npos;
+}
+
 template <typename Handle>
 Kernel ask(Handle handle, CUresult (*getName)(const char**, Handle),
            CUresult (*getParameter)(Handle, std::size_t, std::size_t*, std::size_t*)) {
@@ -46,6 +64,7 @@ Kernel ask(Handle handle, CUresult (*getName)(const char**, Handle),
   kernel.isCollective = kernel.name.find("nccl") != std::string::npos;
   // All ranks make their other collectives in one order, so those wait only for what came before.
   kernel.mayWait = kernel.isCollective && kernel.name.find("SendRecv") != std::string::npos;
+  kernel.takesTable = takesTable(kernel.name);
   kernel.readable = named || !kernel.parameterBytes.empty();
   return kernel;
 }

@@ -22,6 +22,8 @@ struct Kernel {
   bool isCollective = false;
   /// It may not finish until the job has made some later launch.
   bool mayWait = false;
+  /// One of its parameters points to pointers, to go by its name.
+  bool takesTable = false;
 };
 
 /// The first call for a handle asks the driver, which may load a module. So no other lock may be held.

@@ -40,6 +40,7 @@ Launch launchOf(const Kernel& kernel) {
   launch.name = &kernel.name;
   launch.followsPointers = kernel.followsPointers;
   launch.mayWait = kernel.mayWait;
+  launch.takesTable = kernel.takesTable;
   launch.addresses.reserve(16);
   return launch;
 }

@@ -96,6 +96,7 @@ void Named::add(const Named& more) {
   std::ranges::copy(more.launch.hostAddresses, std::back_inserter(launch.hostAddresses));
   std::ranges::copy(more.uploads, std::back_inserter(uploads));
   launch.namesAll = launch.namesAll || more.launch.namesAll;
+  launch.takesTable = launch.takesTable || more.launch.takesTable;
   launch.mayWait = launch.mayWait || more.launch.mayWait;
 }
 
