@@ -51,7 +51,7 @@ int main() {
   print("getProcAddress", old);
   print("getProcAddressV2", ask(cuGetProcAddress_v2, "cuMemAlloc", 12000));
   print("askedForItself", ask(itself, "cuMemAlloc", 12000));
-  print("notHooked", ask(itself, "cuEventRecord", 12000));
+  print("notHooked", ask(itself, "cuEventQuery", 12000));
   print("missing", dlsym(driver, "cuMemAlloc_v9"));
   void* perThread = ask(itself, "cuLaunchKernel", 12000, 2);
   std::printf("\"perThread\": %d, ", perThread == dlsym(RTLD_DEFAULT, "cuLaunchKernel_ptsz"));

@@ -38,7 +38,9 @@ function chase(gpu, { way, pushesOut = true, known = false }) {
     const exec = gpu.instantiate(graph);
     cu.Memcpy(source, words(block), 8);
     cu.GraphLaunch(exec, 0);
-  } else for (let stamp = 1; stamp < 20; stamp++) follow.launch(0, 0, [table, bytes, stamp, stamp + 1]);
+    useOthers();
+  }
+  for (let stamp = 1; stamp < 20; stamp++) follow.launch(0, 0, [table, bytes, stamp, stamp + 1]);
   cu.CtxSynchronize();
   return follow.mismatches();
 }
@@ -69,6 +71,22 @@ test.each([
   const job = start(mode, { way: 'kernel', known });
   expect(await job.stderr).toMatch(/stopping the job: huvm_replay_indirect used memory .*--mode in-place/);
   expect((await job.ended)[0]).toBe(70);
+});
+
+test('each kind of graph has a trial of its own', async () => {
+  const job = boot(MACHINE).start(
+    ({ use, cu, alloc, stream, capture, instantiate, replayKernel, MiB }) => {
+      use();
+      const [plain, publish, follow] = ['', '_publish', '_indirect'].map((end) => replayKernel(`huvm_replay${end}`));
+      const [on, table, blocks] = [stream(), alloc(8), Array.from({ length: 12 }, () => alloc(4 * MiB))];
+      const inGraph = (body) => cu.GraphLaunch(instantiate(capture(on, body)), on);
+      publish.launch(on, 0, [table, 0, 0, 0], [blocks[0], 0, 0, 0]);
+      for (const block of blocks) inGraph(() => plain.launch(on, 0, [block, 4 * MiB, 0, 1]));
+      inGraph(() => follow.launch(on, 0, [table, 4 * MiB, 1, 2]));
+    },
+    { env: hooked() },
+  );
+  expect(await job.stderr).toMatch(/stopping the job: graph used memory/);
 });
 
 test('the risk that the README states: a kernel that has passed its trial follows such a pointer', async () => {

@@ -19,7 +19,11 @@ function waitForLaterLaunch(gpu, { way, held }) {
   const [semaphore, first, ...behind] = [get.MemHostAlloc(32, 0), ...blocks.slice(0, held)];
   const scratch = [8, bytes].map((size) => get.MemAllocAsync(size, waiter));
   if (way === 'value') cu.StreamWaitValue32_v2(waiter, flag, 1, 0);
-  else {
+  else if (way === 'stream that waits') {
+    const third = stream();
+    cu.StreamWaitValue32_v2(third, flag, 1, 0);
+    cu.StreamWaitEvent(waiter, gpu.record(third), 0);
+  } else {
     // The emulator's kernels cannot wait, so this does it for the receive, whose block has arrived by then.
     kernel.launch(waiter, 0, entry(first));
     cu.StreamSynchronize(waiter);
@@ -32,7 +36,7 @@ function waitForLaterLaunch(gpu, { way, held }) {
 
   for (const size of [8, bytes]) kernel.launch(other, 0, [get.MemAllocAsync(size, other), size, 0, 1]);
   for (const block of [...blocks.slice(held), ...blocks.slice(held)]) kernel.launch(other, 0, entry(block));
-  if (way === 'value') cu.StreamWriteValue32_v2(other, flag, 1, 0);
+  if (way !== 'receive') cu.StreamWriteValue32_v2(other, flag, 1, 0);
   else cu.LaunchHostFunc(other, exported('sem_post', 'libc.so.6'), semaphore);
   cu.CtxSynchronize();
   for (const block of blocks) kernel.launch(other, 0, entry(block));
@@ -43,6 +47,7 @@ function waitForLaterLaunch(gpu, { way, held }) {
 test.each([
   ['value', 3],
   ['value', 10],
+  ['stream that waits', 3],
   ['receive', 1],
 ])('a stream that waits for a %s, with %i blocks behind it, holds up no other', async (way, held) => {
   expect(await boot(MACHINE).run(waitForLaterLaunch, { env: hooked(), input: { way, held } })).toBe(0);

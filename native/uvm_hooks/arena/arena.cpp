@@ -126,7 +126,7 @@ void Arena::free(const Allocation& allocation, Stream* stream) {
     if (!allocation.block) return smallHeap_.give(allocation.extent, lastUse);
     if (--allocation.block->pins == 0) pager.close(*allocation.block);
   };
-  holds_.holdsUp(stream) ? holds_.defer(stream, allocation.extent.bytes, letGo) : letGo();
+  holds.holdsUp(stream) ? holds.defer(stream, allocation.extent.bytes, letGo) : letGo();
   liveBytes -= allocation.extent.bytes;
   ++calls;
   journal.add(Record::free, allocation.id, numberOf(stream));
@@ -175,7 +175,7 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
     // What came from a lost donor has been fetched again.
     for (const auto& block : ticket.blocks) stream.wait(block->pending);
   }
-  if (holds_.empty() && lookups == 0) sight_.tryIfNew(launch, ticket, lock);
+  if (holds.empty()) sight_.tryIfNew(launch, ticket, lock);
   keepPaging(&stream, stall, waited || ticket.onTrial);
   if (own) ticket.start = stopwatch.start(stream);
 }
@@ -183,9 +183,9 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
 void Arena::finish(const Launch& launch, Ticket& ticket) {
   Stream& stream = *launch.stream;
   for (const auto& block : ticket.blocks) block->range->used.add(stream.tail());
-  if (launch.mayWait && (stream.context() == card.context || ticket.bytes > 0)) holds_.open(stream);
-  if (holds_.holdsUp(&stream)) {
-    holds_.defer(&stream, ticket.bytes, [this, blocks = std::move(ticket.blocks)] { unpin(blocks); });
+  if (launch.mayWait && (stream.context() == card.context || ticket.bytes > 0)) holds.open(stream);
+  if (holds.holdsUp(&stream)) {
+    holds.defer(&stream, ticket.bytes, [this, blocks = std::move(ticket.blocks)] { unpin(blocks); });
   } else {
     unpin(ticket.blocks);
   }
@@ -201,9 +201,9 @@ void Arena::unpin(const std::vector<std::shared_ptr<Block>>& blocks) {
 
 /// What finds no frame while most are held is used in place, which is slow. So that comes only after a wait.
 void Arena::releaseHolds(Lock& lock) {
-  if (holds_.empty()) return;
-  holds_.release();
-  if (guide.isDue() || (liveBytes > card.budgetBytes && holds_.bytes() > card.budgetBytes / 2)) holds_.await(lock);
+  if (holds.empty()) return;
+  holds.release();
+  if (guide.isDue() || (liveBytes > card.budgetBytes && holds.bytes() > card.budgetBytes / 2)) holds.await(lock);
 }
 
 void Arena::showAll() {
@@ -237,7 +237,7 @@ void Arena::shareWith(CUdevice device) {
 }
 
 void Arena::adoptPlanIfDue(Lock& lock) {
-  if (!guide.isDue() || !holds_.empty()) return;
+  if (!guide.isDue() || !holds.empty()) return;
   std::unordered_map<std::uint64_t, Block*> blocks;
   for (const auto& [address, allocation] : allocations_) blocks.emplace(allocation.id, allocation.block.get());
   guide.adopt([&](std::uint64_t id) { return blocks[id]; }, lock);
@@ -246,7 +246,7 @@ void Arena::adoptPlanIfDue(Lock& lock) {
 bool Arena::tidy() {
   if (suspension.isHeld() && tiers.isDead()) suspension.abandon();
   stopwatch.harvest();
-  holds_.release();
+  holds.release();
   journal.counters.stallNs += stalls_.harvest();
   leases.tidy();
   tiers.tidy();
@@ -254,7 +254,8 @@ bool Arena::tidy() {
   limits.suspended = suspension.isHeld();
   if (!limits.suspended) {
     more = limits.advance() || more;
-    if (pager.frames.starved()) {
+    // Frames on their way back to the driver must not be taken into use again.
+    if (pager.frames.starved() && !pager.frames.isReleasing()) {
       pager.frames.retry();
       pager.frames.grow();
     }

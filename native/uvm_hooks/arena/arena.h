@@ -37,8 +37,6 @@ class Arena {
   void finish(const Launch& launch, Ticket& ticket);
   /// For a call that runs nothing now, but has the driver look addresses up.
   void showAll();
-  /// How many such calls are on their way to the driver. Trials wait for them.
-  int lookups = 0;
 
   /// Housekeeping, for the link to call at each tick. True if more is due at once.
   bool tidy();
@@ -56,6 +54,7 @@ class Arena {
   Leases leases;
   Limits limits;
   Suspension suspension;
+  Holds holds;
   std::size_t liveBytes = 0;
   std::size_t peakBytes = 0;
   /// The peak since the job last reset its pool's statistics.
@@ -80,7 +79,6 @@ class Arena {
   StallMeter stalls_;
   Allocations allocations_;
   Sight sight_;
-  Holds holds_;
   std::uint64_t lastId_ = 0;
   std::vector<const Stream*> streams_;
   std::vector<CUdevice> peers_;

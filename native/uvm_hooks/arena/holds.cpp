@@ -1,9 +1,23 @@
 #include "arena/holds.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 namespace huvm {
+namespace {
+
+/// An arena that ends with holds leaves this too high, which costs only time.
+std::atomic<int> count = 0;
+
+}  // namespace
+
+bool Holds::exist() { return count.load(std::memory_order_relaxed) > 0; }
+
+void Holds::open(Stream& stream) {
+  holds_.push_back({stream.tail()});
+  ++count;
+}
 
 bool Holds::holdsUp(const Stream* stream) const {
   return std::ranges::any_of(holds_, [&](const Hold& hold) { return hold.until.stream == stream; });
@@ -18,9 +32,13 @@ void Holds::defer(const Stream* stream, std::size_t bytes, std::function<void()>
 
 void Holds::release() {
   for (auto hold = holds_.begin(); hold != holds_.end();) {
-    const bool passed = Fences(hold->until).passed();
-    if (passed) std::ranges::for_each(hold->deferred, [](const auto& letGo) { letGo(); });
-    hold = passed ? holds_.erase(hold) : std::next(hold);
+    if (!Fences(hold->until).passed()) {
+      ++hold;
+      continue;
+    }
+    for (const auto& letGo : hold->deferred) letGo();
+    hold = holds_.erase(hold);
+    --count;
   }
 }
 

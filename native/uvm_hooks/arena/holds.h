@@ -15,7 +15,9 @@ namespace huvm {
 class Holds {
  public:
   /// The stream's latest work is such.
-  void open(Stream& stream) { holds_.push_back({stream.tail()}); }
+  void open(Stream& stream);
+  /// In any arena. This needs no lock.
+  static bool exist();
   [[nodiscard]] bool holdsUp(const Stream* stream) const;
   /// For a stream that is held up.
   void defer(const Stream* stream, std::size_t bytes, std::function<void()> letGo);

@@ -73,13 +73,11 @@ const std::vector<std::uint64_t>& Sight::pin(const Launch& launch, Ticket& ticke
 
 void Sight::tryIfNew(const Launch& launch, Ticket& ticket, Lock& lock) {
   if (!launch.followsPointers || launch.namesAll || launch.mayWait) return;
-  if (!config().check) {
-    if (launch.kernel >= tried_.size()) tried_.resize(launch.kernel + 1);
-    if (!pager_.pressured() || tried_[launch.kernel]) return;
-    tried_[launch.kernel] = true;
-  }
-  ticket.onTrial = true;
+  if (launch.kernel >= tried_.size()) tried_.resize(launch.kernel + 1);
+  if (!config().check && (!pager_.pressured() || tried_[launch.kernel])) return;
   awaitForTrial(Stream::jobWork(), lock);
+  if (pager_.lookups > 0) return;
+  tried_[launch.kernel] = ticket.onTrial = true;
   for (const auto& [address, allocation] : allocations_) {
     if (allocation.block && allocation.block->pins == 0) pager_.conceal(*allocation.block);
   }

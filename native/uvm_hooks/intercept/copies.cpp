@@ -1,6 +1,8 @@
 #include "intercept/copies.h"
 
 namespace huvm {
+namespace {
+
 /// The driver does not know pageable memory, and says so with an error.
 bool isOnHost(CUdeviceptr address) {
   int type = CU_MEMORYTYPE_HOST;
@@ -9,10 +11,13 @@ bool isOnHost(CUdeviceptr address) {
   return result == CUDA_ERROR_INVALID_VALUE || (result == CUDA_SUCCESS && type == CU_MEMORYTYPE_HOST);
 }
 
+}  // namespace
+
 CUresult upload(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to, const void* from, std::size_t bytes) {
   Launch content;
   if (Process::get().active) scan(from, Tables::headOf(bytes), content);
   check(touch(call, stream, kind, {to}));
+  if (Process::get().isCapturing(stream)) return CUDA_SUCCESS;
   const Lock lock(pagingMutex());
   Process::get().tables.write({to, bytes}, std::move(content.addresses));
   return CUDA_SUCCESS;
@@ -25,6 +30,7 @@ CUresult download(Call call, CUstream stream, const Kernel& kind, void*, CUdevic
 CUresult copyOnCard(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to, CUdeviceptr from,
                     std::size_t bytes) {
   check(touch(call, stream, kind, {to, from}));
+  if (Process::get().isCapturing(stream)) return CUDA_SUCCESS;
   const Lock lock(pagingMutex());
   Tables& tables = Process::get().tables;
   tables.write({to, bytes}, tables.read({from, bytes}));

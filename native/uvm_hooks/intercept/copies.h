@@ -12,6 +12,4 @@ CUresult copyOnCard(Call call, CUstream stream, const Kernel& kind, CUdeviceptr 
 /// Either end may be on the host.
 CUresult copyAny(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to, CUdeviceptr from, std::size_t bytes);
 
-bool isOnHost(CUdeviceptr address);
-
 }  // namespace huvm

@@ -28,7 +28,7 @@ class Charge {
   std::weak_ptr<Link> link_;
 };
 
-/// Guarded by the paging mutex. None of these calls waits for the GPU, so it is held across them.
+/// Guarded by the paging mutex. It is held across the calls that may reuse a handle or an address.
 struct Charges {
   std::multimap<CUmemGenericAllocationHandle, std::shared_ptr<Charge>> byHandle;
   std::map<CUdeviceptr, std::shared_ptr<Charge>> byAddress;
@@ -86,8 +86,9 @@ CUresult releaseFixed(Call call, CUmemGenericAllocationHandle handle) {
 }
 
 CUresult mapFixed(Call call, CUdeviceptr address, CUmemGenericAllocationHandle handle) {
-  const Lock lock(pagingMutex());
+  // Mapping a multicast object waits for other threads.
   check(call());
+  const Lock lock(pagingMutex());
   const auto found = charges().byHandle.find(handle);
   if (found != charges().byHandle.end()) charges().byAddress[address] = found->second;
   return CUDA_SUCCESS;

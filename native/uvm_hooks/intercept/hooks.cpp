@@ -11,6 +11,7 @@
 #include "intercept/capture.h"
 #include "intercept/copies.h"
 #include "intercept/devices.h"
+#include "intercept/events.h"
 #include "intercept/fixed_memory.h"
 #include "intercept/graphs.h"
 #include "intercept/indirect.h"

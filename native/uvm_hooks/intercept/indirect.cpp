@@ -7,18 +7,19 @@ namespace huvm {
 
 CUresult createTexture(Call call, const std::uint64_t* texture, const void* resource) {
   check(withAllMapped(call));
-  // A resource begins with its type, and then its address if it has one. Handles are small numbers, unlike addresses.
+  // A resource begins with its type, and then its address if it has one.
   Launch content;
   scan(resource, 2 * sizeof(CUdeviceptr), content);
   const Lock lock(pagingMutex());
-  Process::get().tables.write({*texture, 1}, std::move(content.addresses));
+  for (const CUdeviceptr address : content.addresses)
+    Process::get().tables.textures[{currentContext(), *texture}] = address;
   return CUDA_SUCCESS;
 }
 
 CUresult destroyTexture(Call call, std::uint64_t texture) {
   {
     const Lock lock(pagingMutex());
-    Process::get().tables.write({texture, 1}, {});
+    Process::get().tables.textures.erase({currentContext(), texture});
   }
   return call();
 }

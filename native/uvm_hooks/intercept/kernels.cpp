@@ -2,6 +2,7 @@
 
 #include <cxxabi.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <memory>
@@ -91,6 +92,12 @@ const Kernel& describeKernel(CUfunction handle) {
 
 const Kernel& describeCall(const char* name, bool mayWait) {
   return intern({0, name, true, {}, false, false, mayWait});
+}
+
+const Kernel& describeGraph(std::vector<std::size_t> kernels) {
+  std::ranges::sort(kernels);
+  kernels.erase(std::unique(kernels.begin(), kernels.end()), kernels.end());
+  return intern({0, "graph", true, std::move(kernels)});
 }
 
 void forgetKernelHandles() {

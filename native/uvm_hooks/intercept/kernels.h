@@ -29,6 +29,8 @@ struct Kernel {
 /// The first call for a handle asks the driver, which may load a module. So no other lock may be held.
 const Kernel& describeKernel(CUfunction handle);
 const Kernel& describeCall(const char* name, bool mayWait = false);
+/// Graphs of the same kernels are one kind, and so share a trial.
+const Kernel& describeGraph(std::vector<std::size_t> kernels);
 /// After a module is unloaded, its handles may come to mean other kernels.
 void forgetKernelHandles();
 

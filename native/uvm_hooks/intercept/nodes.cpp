@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "intercept/copies.h"
 
 namespace huvm {
 namespace {
@@ -24,7 +23,7 @@ Named ofKernel(const CUDA_KERNEL_NODE_PARAMS& kernel) {
   CUfunction function = kernel.func != nullptr ? kernel.func : reinterpret_cast<CUfunction>(kernel.kern);
   const bool hasArguments = kernel.kernelParams != nullptr || kernel.extra != nullptr;
   if (function == nullptr || (!hasArguments && !describeKernel(function).parameterBytes.empty())) return everything();
-  return {readArguments(function, kernel.kernelParams, kernel.extra), {}};
+  return {readArguments(function, kernel.kernelParams, kernel.extra), {}, {describeKernel(function).id}};
 }
 
 Named ofCopy(const CUDA_MEMCPY3D& copy) {
@@ -35,10 +34,7 @@ Named ofCopy(const CUDA_MEMCPY3D& copy) {
       source + (copy.srcZ * copy.srcHeight + copy.srcY) * copy.srcPitch + copy.srcXInBytes,
       copy.dstDevice + (copy.dstZ * copy.dstHeight + copy.dstY) * copy.dstPitch + copy.dstXInBytes};
   Named named = within(starts, sizeof starts);
-  const bool isLinear = copy.Height == 1 && copy.Depth == 1;
-  const bool fromHost =
-      copy.srcMemoryType == CU_MEMORYTYPE_HOST || (copy.srcMemoryType == CU_MEMORYTYPE_UNIFIED && isOnHost(starts[0]));
-  if (isLinear && fromHost) named.uploads.push_back({starts[0], Tables::headOf(copy.WidthInBytes)});
+  if (copy.Height == 1 && copy.Depth == 1) named.copies.push_back({starts[1], starts[0], copy.WidthInBytes});
   return named;
 }
 
@@ -94,7 +90,8 @@ Named fetch(int type, CUgraphNode node, CUresult (*get)(CUgraphNode, Parameters*
 void Named::add(const Named& more) {
   std::ranges::copy(more.launch.addresses, std::back_inserter(launch.addresses));
   std::ranges::copy(more.launch.hostAddresses, std::back_inserter(launch.hostAddresses));
-  std::ranges::copy(more.uploads, std::back_inserter(uploads));
+  std::ranges::copy(more.copies, std::back_inserter(copies));
+  std::ranges::copy(more.kernels, std::back_inserter(kernels));
   launch.namesAll = launch.namesAll || more.launch.namesAll;
   launch.takesTable = launch.takesTable || more.launch.takesTable;
   launch.mayWait = launch.mayWait || more.launch.mayWait;

@@ -16,8 +16,14 @@ Node anyNode(const CUgraphNodeParams* parameters);
 
 struct Named {
   Launch launch;
-  /// Uploads, whose contents at each launch of the graph may be tables.
-  std::vector<Extent> uploads;
+  /// Linear copies, which may carry tables at each launch of the graph.
+  struct Copy {
+    CUdeviceptr to;
+    CUdeviceptr from;
+    std::size_t bytes;
+  };
+  std::vector<Copy> copies{};
+  std::vector<std::size_t> kernels{};
 
   void add(const Named& more);
 };

@@ -122,7 +122,7 @@ CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext co
   Lock lock(pagingMutex());
   const CUresult result = call();
   if (result != CUDA_SUCCESS || !hasEnded()) return result;
-  tables.removePinned(context);
+  tables.forget(context);
   Stream::forget(context);
   std::erase_if(streams_, [](const auto& entry) { return entry.second->context() == nullptr; });
   const auto found = std::ranges::find(links_, context, contextOfLink);

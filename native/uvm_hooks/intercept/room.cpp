@@ -30,11 +30,11 @@ CUresult withAllMapped(Call call) {
     const BesideCapture scope;
     for (const auto& link : links) link->arena.showAll();
   }
-  for (const auto& link : links) ++link->arena.lookups;
+  for (const auto& link : links) ++link->arena.pager.lookups;
   lock.unlock();
   const CUresult result = guarded(call);
   lock.lock();
-  for (const auto& link : links) --link->arena.lookups;
+  for (const auto& link : links) --link->arena.pager.lookups;
   return result;
 }
 

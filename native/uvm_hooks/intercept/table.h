@@ -44,6 +44,11 @@
   ONE(cuTexObjectDestroy, (U64 texture), (texture), destroyTexture(call, texture)) \
   \
   ONE(cuStreamDestroy_v2, (CUstream s), (s), destroyStream(call, s)) \
+  TWO(cuEventRecord, _ptsz, (CUevent event, CUstream s), (event, s), recordEvent(call, event, ON(s))) \
+  TWO(cuEventRecordWithFlags, _ptsz, (CUevent event, CUstream s, unsigned flags), (event, s, flags), \
+      recordEvent(call, event, ON(s))) \
+  TWO(cuStreamWaitEvent, _ptsz, (CUstream s, CUevent event, unsigned flags), (s, event, flags), \
+      waitForEvent(call, event, ON(s))) \
   TWO(cuStreamBeginCapture_v2, _ptsz, (CUstream s, int mode), (s, mode), beginCapture(call, ON(s))) \
   TWO(cuStreamBeginCaptureToGraph, _ptsz, (CUstream s, CUgraph graph, In nodes, In edges, Size n, int mode), \
       (s, graph, nodes, edges, n, mode), beginCapture(call, ON(s))) \

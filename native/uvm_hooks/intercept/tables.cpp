@@ -37,7 +37,8 @@ void Tables::addPinned(Extent extent, CUcontext context) {
   highest_ = std::max(highest_.load(), extent.address + extent.bytes);
 }
 
-void Tables::removePinned(CUcontext context) {
+void Tables::forget(CUcontext context) {
+  std::erase_if(textures, [&](const auto& entry) { return entry.first.first == context; });
   std::erase_if(pinned_, [&](const auto& entry) { return entry.second.context == context; });
 }
 
@@ -54,19 +55,21 @@ void Tables::scanForPinned(const void* data, std::size_t bytes, Launch& launch) 
   }
 }
 
-void Tables::followPinned(Launch& launch) const {
-  for (const CUdeviceptr address : launch.hostAddresses) {
-    const auto after = pinned_.upper_bound(address);
-    if (after == pinned_.begin()) continue;
-    const std::size_t bytes = excess(std::prev(after)->second.end, address);
-    scan(reinterpret_cast<const void*>(address), std::min(bytes, kMaxBytes),
-         launch);  // NOLINT(performance-no-int-to-ptr)
-  }
+std::vector<CUdeviceptr> Tables::readPinned(Extent where) const {
+  const auto after = pinned_.upper_bound(where.address);
+  if (after == pinned_.begin()) return {};
+  const std::size_t bytes = std::min({where.bytes, excess(std::prev(after)->second.end, where.address), kMaxBytes});
+  Launch content;
+  scan(reinterpret_cast<const void*>(where.address), bytes, content);  // NOLINT(performance-no-int-to-ptr)
+  return std::move(content.addresses);
 }
 
 void Tables::follow(Launch& launch) const {
-  followPinned(launch);
   std::vector<CUdeviceptr>& addresses = launch.addresses;
+  for (const CUdeviceptr address : launch.hostAddresses) {
+    std::ranges::copy(readPinned({address, kMaxBytes}), std::back_inserter(addresses));
+  }
+  for (const auto& [texture, address] : textures) addresses.push_back(address);
   for (const auto& [address, table] : foreign_) std::ranges::copy(table.targets, std::back_inserter(addresses));
   if (own_.empty()) return;
   std::vector<CUdeviceptr> followed;

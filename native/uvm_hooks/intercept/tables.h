@@ -25,9 +25,14 @@ class Tables {
 
   void addPinned(Extent extent, CUcontext context);
   void removePinned(CUdeviceptr address) { pinned_.erase(address); }
-  void removePinned(CUcontext context);
+  /// What up to `kMaxBytes` of pinned memory point to now. Nothing, for memory that is not pinned.
+  [[nodiscard]] std::vector<CUdeviceptr> readPinned(Extent where) const;
   /// Adds the words of an argument that may point into pinned memory.
   void scanForPinned(const void* data, std::size_t bytes, Launch& launch) const;
+
+  /// Their addresses, by context and handle.
+  std::map<std::pair<CUcontext, std::uint64_t>, CUdeviceptr> textures;
+  void forget(CUcontext context);
 
   /// Adds to a launch's addresses all that can be reached from them.
   void follow(Launch& launch) const;
@@ -44,7 +49,6 @@ class Tables {
   };
 
   ByAddress& tablesAt(CUdeviceptr address);
-  void followPinned(Launch& launch) const;
 
   ByAddress own_;
   /// In memory that is not the hook's, such as a module's variables, which a kernel can use without being given it.

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "intercept/launches.h"
+#include "intercept/room.h"
 
 namespace huvm {
 namespace {
@@ -30,6 +31,17 @@ CUresult serveUnknown(Unknown& unknown, Call call) {
     say("%s is a call that huvm does not know, so it is served slowly (a newer huvm may know it)",
         unknown.kind->name.c_str());
   }
+  Lock lock(pagingMutex());
+  if (Stream::isAnyCaptured()) {
+    // Nothing may synchronize now, and nothing tells whether the call is part of the capture.
+    const auto pages = [](const auto& link) { return link->arena.pager.pressured(); };
+    if (std::ranges::any_of(Process::get().links(), pages)) {
+      stopJob(unknown.kind->name + " cannot be served during a capture (it needs a newer huvm, or --mode in-place)");
+    }
+    lock.unlock();
+    return guarded([&] { return withAllMapped(call); });
+  }
+  lock.unlock();
   const auto alone = [&] {
     check(driver().ctxSynchronize());
     check(call());

@@ -70,6 +70,8 @@ class Frames {
 
   /// Whether the card refused a frame that the budget allows, because others hold its memory.
   [[nodiscard]] bool starved() const { return starved_; }
+  /// Whether some that have retired still have their memory.
+  [[nodiscard]] bool isReleasing() const { return filled_ > onCard_; }
   /// The card is full, whatever the budget allows.
   void starve() { starved_ = true, mayAsk_ = false; }
   /// Lets the next `grow` ask the card again.

@@ -159,7 +159,8 @@ bool Limits::retireFrames(std::size_t count) {
 /// True if some must wait for the GPU.
 bool Limits::releaseFrames() {
   Frames& frames = pager_.frames;
-  if (frames.cardBytes() <= frames.onCard() * card_.frameBytes) return false;
+  if (!frames.isReleasing()) return false;
+  if (pager_.lookups > 0) return true;
   std::vector<bool> done(frames.count());
   for (FrameId frame = 0; frame < frames.count(); ++frame) {
     done[frame] = frames.isRetired(frame) && frames.chunk(frame).isFilled() && frames.lastUses(frame).passed();

@@ -95,6 +95,7 @@ void Pager::conceal(Block& block) {
 }
 
 void Pager::show(Block& block) {
+  block.named = true;
   for (const Piece& piece : block.pieces) {
     const Range::Window& window = block.range->windows[piece.index];
     if (window.mapping) continue;

@@ -25,7 +25,7 @@ class Pager {
 
   /// Unmaps a block, unless a launch may be using it.
   void conceal(Block& block);
-  /// Maps all of a block's addresses, to whatever frames, for a call that only looks them up.
+  /// Maps all of a block's addresses, to whatever frames, for a call that looks them up. It counts as named.
   void show(Block& block);
 
   /// Starts a copy ahead of need, if it is safe and makes sense.
@@ -49,6 +49,8 @@ class Pager {
 
   Frames frames;
   Ranges ranges;
+  /// How many calls that look addresses up are on their way to the driver. Nothing is unmapped under them.
+  int lookups = 0;
 
  private:
   void touch(Block& block);
