@@ -19,6 +19,7 @@ export const COMPILER = [process.env.CXX ?? 'c++', ['-std=c++20', `-I${join(pack
 
 /** Set by scripts/sanitize, which has built the hook and the emulator with these. */
 const SANITIZERS = process.env.HUVM_TEST_SANITIZERS;
+export const sanitizerFlags = SANITIZERS ? [`-fsanitize=${SANITIZERS}`, '-fno-sanitize-recover=all'] : [];
 export const sanitized = SANITIZERS && {
   LD_PRELOAD: join(packageRoot, `build-${SANITIZERS}/lib/libhuvm.so`),
   LD_LIBRARY_PATH: join(packageRoot, `build-${SANITIZERS}/emulator`),
@@ -47,7 +48,7 @@ export function sharedLibrary(name: string, source = ''): string {
 export function compiled(name: string, source = `test/hook/${name}.cpp`) {
   const folder = mkdtempSync(join(tmpdir(), 'huvm-test-'));
   const program = join(folder, basename(source, '.cpp'));
-  beforeAll(() => void compile(source, folder, SANITIZERS ? [`-fsanitize=${SANITIZERS}`] : []));
+  beforeAll(() => void compile(source, folder, sanitizerFlags));
   afterAll(() => rmSync(folder, { recursive: true }));
   const start = (args: (string | number)[], env: Record<string, string>) => {
     const child = spawn(program, args.map(String), { env });
