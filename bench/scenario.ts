@@ -4,7 +4,7 @@ import { setTimeout } from 'node:timers/promises';
 import { z } from 'zod';
 import { builtInMachines, loadMachine, type Machine } from '../src/emulator/index.js';
 import { UserError } from '../src/errors.js';
-import { readJsonFile, size } from '../src/json-file.js';
+import { gpuId, readJsonFile, size } from '../src/json-file.js';
 import { findGpu } from '../src/peer/topology.js';
 import type { Policy } from '../src/protocol/policy.js';
 import { type Card, findCard, listGpus } from './card.js';
@@ -16,8 +16,6 @@ import { bundledTraces } from './traces.js';
 import { type Setting, traceWorkload, type Workload } from './workloads.js';
 
 const MAX_JOBS = 32;
-
-const gpuId = z.union([z.int().nonnegative(), z.string()], 'expected an index or a UUID').transform(String);
 
 const jobSchema = z
   .strictObject({

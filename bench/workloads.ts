@@ -44,7 +44,7 @@ export const replayerCommand = (file: string, ...options: string[]): string[] =>
 ];
 
 /** A replay that found wrong pages fails, but still has a result. */
-export function replayResult({ lines, failure }: Outcome): ReplayResult {
+function replayResult({ lines, failure }: Outcome): ReplayResult {
   const last = lines.at(-1) ?? '';
   const result = last.includes('"wrongPages"') ? (JSON.parse(last) as ReplayResult) : undefined;
   if (result && (!failure || result.wrongPages > 0)) return result;
@@ -59,11 +59,11 @@ export function traceWorkload(nameOrFile: string, passes: { warmup?: number; rep
   return {
     name: traceName(file),
     trace: readTrace(file),
-    async measure(testbed, { onProgress, onTimed, extraArguments = [], ...job }) {
+    async measure(testbed, { onProgress, onTimed, ...job }) {
       const allocator = job.hook?.allocator === 'keep' ? 'plain' : 'async';
       const outcome = await testbed.run({
         ...job,
-        command: replayerCommand(file, '--progress', `--allocator=${allocator}`, ...counts, ...extraArguments),
+        command: replayerCommand(file, '--progress', `--allocator=${allocator}`, ...counts),
         listen: onTimed ? 'timed' : 'plain',
         onLine: (line) => {
           if (line.startsWith('{"progress"')) onProgress?.((JSON.parse(line) as { progress: number }).progress);

@@ -9,6 +9,8 @@ import { printable } from './text.js';
 
 const MAX_FILE_BYTES = 16 * KiB;
 
+export const gpuId = z.union([z.int().nonnegative(), z.string()], 'expected an index or a UUID').transform(String);
+
 /** A number of bytes, or a size as people type it. */
 export const size = z
   .union([z.int().nonnegative(), z.string()], 'expected a size such as "16g"')

@@ -3,6 +3,8 @@ import { UserError } from './errors.js';
 export const KiB = 1024;
 export const MiB = 1024 * KiB;
 export const GiB = 1024 * MiB;
+/** The unit in which a GPU's memory is mapped. */
+export const PAGE_BYTES = 2 * MiB;
 
 /** An allocation of this size or more is a block, and can be paged. */
 export const MIN_BLOCK_BYTES = 2 * MiB;

@@ -4,7 +4,7 @@ import koffi from 'koffi';
 import { allocatePinned, type Driver } from '../../src/cuda/driver.js';
 
 /** As many as fit in the 4 KiB that every GPU allows for arguments. */
-export const MAX_ENTRIES = 160;
+const MAX_ENTRIES = 160;
 const ENTRY_WORDS = 6;
 const PAGE_SHIFT = 18;
 const THREADS = 512;
@@ -76,7 +76,7 @@ SPIN:
 /** More would only slow the driver's compiler. Beyond this, a trace's kernels share entry points. */
 const MAX_ENTRY_POINTS = 256;
 
-export const replayPtx = (names: readonly string[]): string =>
+const replayPtx = (names: readonly string[]): string =>
   `.version 7.0\n.target sm_60\n.address_size 64\n.global .align 16 .u64 last[2];\n${names.map(entryPoint).join('\n')}\n`;
 
 export interface Allocation {

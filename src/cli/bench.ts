@@ -44,7 +44,11 @@ export function addBenchCommand(program: Command): void {
     .option('--oversubscription <ratios>', 'peak over budget; several give a curve (default: 1.5)', list(ratio))
     .option('--policy <names>', `some of ${POLICIES.join(', ')} (default: demand,full)`, list(oneOf(POLICIES)))
     .option('--allocator <names>', 'auto, keep or both (default: auto)', list(oneOf(['auto', 'keep'])))
-    .option('--donors <count>', 'how many neighbours lend memory (default: all)', wholeNumber(0, 64))
+    .option(
+      '--donors <count>',
+      'how many neighbours lend memory (default: all; none with --loopback-peer)',
+      wholeNumber(0, 64),
+    )
     .option('--spare <size>', 'what each donor lends (default: all that it can)', size)
     .option('--loopback-peer <sizes>', 'make donors out of the card itself', list(size))
     .option('--save-on-cpu', 'also run the command with --save-on-cpu added, and no budget')

@@ -34,7 +34,7 @@ program
   .usage('[options] -- COMMAND...')
   .argument('[command...]')
   .passThroughOptions()
-  .option('--gpu-memory <size>', 'the budget on the card (default: what is free or lent out, less headroom)', gpuSize)
+  .option('--gpu-memory <size>', 'the budget on the card (default: its share of the card)', gpuSize)
   .option('--host-memory <size>', 'the limit in host memory (default: three quarters of what is available)', size)
   .option('--report-memory <size>', 'what the job is told that the card has (default: the budget)', gpuSize)
   .option('--gpu <id>', 'the card to run on, by index or UUID, or auto for the least loaded')
@@ -57,7 +57,7 @@ program
   )
   .option('--record <file>', 'write a trace, for huvm bench')
   .option('--timeline <file>', 'write a timeline, for Perfetto')
-  .option('--quiet', "leave out huvm's notices")
+  .option('--quiet', "leave out the summary, and the note on PyTorch's allocator")
   .option('--loopback-peer <sizes>', 'make part of the card itself a donor, for testing', list(gpuSize))
   .addOption(emulate())
   .action(async (command: string[], options: RunOptions) => (await import('./run.js')).run(command, options));

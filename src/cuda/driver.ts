@@ -17,7 +17,6 @@ interface Values {
 /** One row for each call, by its exported name. A leading `>` is a first parameter that receives the result. */
 const CALLS = {
   cuInit: 'u',
-  cuDriverGetVersion: '>',
   cuGetErrorName: 'ip',
   cuDeviceGetCount: '>',
   cuDeviceGet: '>i',
@@ -25,7 +24,6 @@ const CALLS = {
   cuDeviceGetUuid_v2: 'pi',
   cuDeviceGetDefaultMemPool: '>i',
   cuDevicePrimaryCtxRetain: '>i',
-  cuDevicePrimaryCtxRelease_v2: 'i',
   cuCtxSetCurrent: 'n',
   cuCtxSynchronize: '',
   cuModuleLoadData: '>s',
@@ -38,7 +36,6 @@ const CALLS = {
   cuMemFreeAsync: 'nn',
   cuMemPoolSetAttribute: 'nip',
   cuMemHostAlloc: '>nu',
-  cuMemFreeHost: 'n',
   cuMemCreate: '>npn',
   cuMemRelease: 'n',
   cuMemAddressReserve: '>nnnn',
@@ -61,10 +58,8 @@ type Call<Row> = Row extends `>${infer Rest}`
   ? (...args: Arguments<Rest>) => number
   : (...args: Arguments<Row>) => void;
 
-/** Each call throws a `CudaError` when it fails. */
+/** Each call throws a `UserError` when it fails. */
 export type Driver = { [Name in keyof typeof CALLS]: Call<(typeof CALLS)[Name]> };
-
-export class CudaError extends UserError {}
 
 type NativeFunction = (...args: unknown[]) => number;
 
@@ -91,7 +86,7 @@ export function loadDriver(): Driver {
       native ??= library.func(name, 'int', types) as NativeFunction;
       result.fill(0);
       const status = row.startsWith('>') ? native(result, ...args) : native(...args);
-      if (status !== 0) throw new CudaError(`${name} failed: ${name === 'cuGetErrorName' ? status : describe(status)}`);
+      if (status !== 0) throw new UserError(`${name} failed: ${name === 'cuGetErrorName' ? status : describe(status)}`);
       return result[0] + result[1] * 2 ** 32;
     };
   }

@@ -4,10 +4,10 @@ import { resolve } from 'node:path';
 import { messageOf, UserError } from '../errors.js';
 import { decodeAnswer, encodeRequest, type Answers, type Request } from '../protocol/control.js';
 import { readBodies } from '../protocol/wire.js';
-import { isImpostor, peerOf } from './trust.js';
+import { isImpostor, credentialsOf } from './trust.js';
 
 export const SYSTEM_SOCKET = '/run/huvm/huvm.sock';
-export const MAX_SOCKET_PATH_BYTES = 107;
+const MAX_SOCKET_PATH_BYTES = 107;
 const ANSWER_MS = 10_000;
 /** Nothing listens there, or what did is leaving. */
 const ABSENT = ['ENOENT', 'ENOTDIR', 'ECONNREFUSED', 'ECONNRESET', 'EPIPE'];
@@ -32,7 +32,7 @@ export async function ask<R extends Request>(
   socket.setTimeout(ANSWER_MS, () => socket.destroy(new Error(`it is silent for ${ANSWER_MS / 1000} s`)));
   try {
     await once(socket, 'connect');
-    if (isImpostor(path, peerOf(socket)))
+    if (isImpostor(path, credentialsOf(socket)))
       throw new Error('another user listens there, in a folder that anybody can write to');
     socket.write(encodeRequest(request, about));
     for await (const body of readBodies(socket)) return decodeAnswer<R>(body);

@@ -1,7 +1,7 @@
 // The operator's config file. docs/operating.md describes the fields.
 import { spawnSync } from 'node:child_process';
 import { z } from 'zod';
-import { readJsonFile, size } from '../json-file.js';
+import { gpuId, readJsonFile, size } from '../json-file.js';
 import { formatSize, MIN_BLOCK_BYTES } from '../sizes.js';
 
 export const ADDRESS_HELP = 'HOST:PORT (try 127.0.0.1:9486, or none)';
@@ -45,7 +45,7 @@ const schema = z
     socket: z.string().startsWith('/', 'expected a full path'),
     listen: z.string().refine((text) => text === 'none' || parseAddress(text), `expected ${ADDRESS_HELP}`),
     logLevel: z.enum(['error', 'warn', 'info']),
-    lendGpus: z.array(z.union([z.int().nonnegative(), z.string()], 'expected an index or a UUID').transform(String)),
+    lendGpus: z.array(gpuId),
     headroom: memory,
     maxLease: memory,
     gpuMemory,

@@ -8,37 +8,37 @@ import type { Daemon } from './daemon.js';
 import { GREETING_MS, type Pass } from './door.js';
 import { HookConnection } from './hook.js';
 import { answer } from './requests.js';
-import { peerOf, type Peer } from './trust.js';
+import { credentialsOf, type Credentials } from './trust.js';
 
 /** Serves a client until it leaves or breaks the protocol. Its next message is read only when the last is dealt with. */
 export async function serve(daemon: Daemon, socket: Socket): Promise<void> {
-  let [peer, pass, hook]: [Peer?, Pass?, HookConnection?] = [];
+  let [client, pass, hook]: [Credentials?, Pass?, HookConnection?] = [];
   const silence = setTimeout(() => {
     if (!hook?.tenant) socket.destroy(new ProtocolError(`it has not done its part within ${GREETING_MS / 1000} s`));
   }, GREETING_MS);
   // The loop below gets each error too.
   socket.on('error', () => {});
   try {
-    peer = peerOf(socket);
-    const { expect } = (pass = daemon.door.enter(peer));
+    client = credentialsOf(socket);
+    const { expect } = (pass = daemon.door.enter(client));
     // The socket must outlive the loop, to say why the client is cut off.
     for await (const body of readBodies(socket.iterator({ destroyOnReturn: false }), expect)) {
       const asked = hook ? undefined : decodeRequest(body);
       if (asked) {
-        const reply = encodeAnswer(answer(daemon, peer, asked.request, asked.about));
+        const reply = encodeAnswer(answer(daemon, client, asked.request, asked.about));
         await new Promise((resolve) => socket.once('close', resolve).end(reply, () => socket.destroy()));
         if (socket.errored) throw socket.errored;
         break;
       }
       const message = decodeHookMessage(body);
       if (hook) await hook.handle(message);
-      else if (message.type === 'hello') hook = new HookConnection(daemon, socket, peer, message);
+      else if (message.type === 'hello') hook = new HookConnection(daemon, socket, client, message);
       else throw new ProtocolError('the first message is not hello');
     }
   } catch (error) {
     // An error with a code is the socket's own, and only means that the client has gone.
     if (!(error as NodeJS.ErrnoException).code) {
-      daemon.door.noteCutOff({ job: hook?.hello.job, peer, reason: messageOf(error) });
+      daemon.door.noteCutOff({ job: hook?.hello.job, client, reason: messageOf(error) });
       if (socket.writable) socket.write(encodeRefusal(messageOf(error)));
     }
   } finally {

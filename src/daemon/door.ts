@@ -2,7 +2,7 @@
 import type { Logger } from 'pino';
 import { ProtocolError } from '../protocol/wire.js';
 import { formatSize, KiB, MiB } from '../sizes.js';
-import type { Peer } from './trust.js';
+import type { Credentials } from './trust.js';
 
 export const GREETING_MS = 10_000;
 const MAX_FIRST_MESSAGE_BYTES = 64 * KiB;
@@ -27,7 +27,7 @@ export class Door {
 
   constructor(private readonly log: Logger) {}
 
-  enter({ uid }: Peer): Pass {
+  enter({ uid }: Credentials): Pass {
     const user = this.users.get(uid) ?? { clients: 0, incomingBytes: 0 };
     if (user.clients >= MAX_CLIENTS_OF_USER)
       throw new ProtocolError(`a user can have ${MAX_CLIENTS_OF_USER} connections`);

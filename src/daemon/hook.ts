@@ -9,7 +9,7 @@ import { MAX_MESSAGE_BYTES, ProtocolError } from '../protocol/wire.js';
 import { MiB } from '../sizes.js';
 import type { Daemon } from './daemon.js';
 import { Planner } from './planner.js';
-import type { Peer } from './trust.js';
+import type { Credentials } from './trust.js';
 
 const LEASE_VALID_MS = 10_000;
 const LEASE_RENEWAL_MS = 2000;
@@ -38,7 +38,7 @@ export class HookConnection {
   constructor(
     private readonly daemon: Daemon,
     private readonly socket: Socket,
-    private readonly peer: Peer,
+    private readonly client: Credentials,
     hello: Hello,
   ) {
     const policy = POLICIES.find((name) => name === (hello.policy || 'full'));
@@ -51,7 +51,7 @@ export class HookConnection {
       FRAME_SIZES.includes(hello.frameBytes), 'its hello makes no sense');
     const cut = (text: string): string => text.slice(0, MAX_NAME_LENGTH);
     const donors = hello.donors.map((donor) => ({ ...donor, gpu: cut(donor.gpu) }));
-    this.hello = { ...hello, job: cut(hello.job || String(peer.pid)), command: cut(hello.command), donors };
+    this.hello = { ...hello, job: cut(hello.job || String(client.pid)), command: cut(hello.command), donors };
     [this.policy, this.card] = [policy, card];
   }
 
@@ -88,7 +88,7 @@ export class HookConnection {
       if (this.hasNews) await this.planner?.submit({ resources: daemon.lender.resourcesOf(this.tenant) });
       this.hasNews = false;
     } else {
-      const tenant = (this.tenant = new Tenant(hello, this.policy, this.card, this.peer, stats, performance.now()));
+      const tenant = (this.tenant = new Tenant(hello, this.policy, this.card, this.client, stats, performance.now()));
       if (!usesPlans(this.policy)) this.send(encodeTiming(false));
       await daemon.admit(tenant, () => this.sendGrants(tenant));
     }

@@ -4,7 +4,7 @@ import type { Gpu } from '../peer/topology.js';
 import type { Answers, Request, Ruling } from '../protocol/control.js';
 import type { Daemon } from './daemon.js';
 import { statusOf, welcomeOf } from './report.js';
-import { isMaster, type Peer } from './trust.js';
+import { isMaster, type Credentials } from './trust.js';
 
 function loadOf({ lender, processes }: Daemon, gpu: Gpu): Load {
   const working = lender.ownersOf(gpu).filter((owner) => !owner.activity.isIdle(performance.now()));
@@ -16,7 +16,7 @@ function loadOf({ lender, processes }: Daemon, gpu: Gpu): Load {
   };
 }
 
-function place(daemon: Daemon, { pid }: Peer, uuids: string[]): Answers['place'] {
+function place(daemon: Daemon, { pid }: Credentials, uuids: string[]): Answers['place'] {
   const { gpus, lender } = daemon;
   daemon.refresh();
   const candidates = gpus.filter((gpu) => uuids.includes(gpu.uuid) && lender.surveyOf(gpu));
@@ -30,7 +30,7 @@ function place(daemon: Daemon, { pid }: Peer, uuids: string[]): Answers['place']
 }
 
 /** A user's own job goes before another's of the same name. */
-function setSuspended(daemon: Daemon, asker: Peer, id: string, suspended: boolean): Ruling {
+function setSuspended(daemon: Daemon, asker: Credentials, id: string, suspended: boolean): Ruling {
   const tenants = [...daemon.lender.tenants];
   const named = tenants.filter(({ hello }) => hello.job === id);
   const found = named.length > 0 ? named : tenants.filter(({ peer }) => String(peer.pid) === id);
@@ -54,7 +54,7 @@ function setSuspended(daemon: Daemon, asker: Peer, id: string, suspended: boolea
   return { job: first.hello.job, uid: first.peer.uid };
 }
 
-export function answer(daemon: Daemon, asker: Peer, request: Request, about: string): Answers[Request] {
+export function answer(daemon: Daemon, asker: Credentials, request: Request, about: string): Answers[Request] {
   switch (request) {
     case 'join':
       daemon.processes.watch(asker.pid);

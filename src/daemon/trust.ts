@@ -4,13 +4,13 @@ import type { Socket } from 'node:net';
 import { dirname } from 'node:path';
 import { addon } from '../addon.js';
 
-export interface Peer {
+export interface Credentials {
   pid: number;
   uid: number;
 }
 
 /** Node offers a socket's descriptor in no other way. */
-export const peerOf = (socket: Socket): Peer =>
+export const credentialsOf = (socket: Socket): Credentials =>
   addon().peerCredentials((socket as unknown as { _handle: { fd: number } })._handle.fd);
 
 /** Root and this process's own user could do anything to it anyway. */
@@ -22,5 +22,5 @@ function isShared(path: string): boolean {
 }
 
 /** Anybody can be the first to listen in a folder such as /tmp. native/uvm_hooks/link/socket.cpp has the same rule. */
-export const isImpostor = (path: string, { uid }: Peer): boolean =>
+export const isImpostor = (path: string, { uid }: Credentials): boolean =>
   !isMaster(uid) && (isShared(path) || isShared(realpathSync(path)));

@@ -4,7 +4,7 @@ import { Lender } from '../peer/lender.js';
 import { Nvml } from '../peer/nvml.js';
 import { topologyOf, whyNoPath } from '../peer/topology.js';
 import type { Status } from '../protocol/control.js';
-import { MiB } from '../sizes.js';
+import { MiB, PAGE_BYTES } from '../sizes.js';
 import { measureCopies, type CopyResult } from './copies.js';
 
 export interface Findings {
@@ -38,7 +38,6 @@ export interface GpuFindings {
 }
 
 const MAX_COPY_BYTES = 32 * MiB;
-const PAGE_BYTES = 2 * MiB;
 const HIDDEN = 'it is hidden by CUDA_VISIBLE_DEVICES, a container or a device cgroup';
 
 /** `daemon` is the status of a running daemon, which knows the operator's rules and which processes are huvm's. */

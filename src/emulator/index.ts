@@ -1,3 +1,3 @@
-export { emulatorEnvironment, type EmulatorOptions, type SharedClock } from './environment.js';
+export { emulatorEnvironment, type EmulatorOptions } from './environment.js';
 export { builtInMachines, loadMachine } from './load.js';
-export type { Gpu, Machine } from './machine.js';
+export type { Machine } from './machine.js';

@@ -82,7 +82,11 @@ export const CONTEXT_METRICS: Metric<ContextStatus & { uid: number }>[] = [
     "Time that the job's streams waited for paging, sampled.",
     (job) => job.stallNs / 1e9,
   ),
-  single('huvm_job_mapping_calls_total', 'Driver calls that made or mapped memory.', (job) => job.mappingCalls),
+  single(
+    'huvm_job_mapping_calls_total',
+    'Driver calls that made, mapped, unmapped or released memory.',
+    (job) => job.mappingCalls,
+  ),
   {
     name: 'huvm_job_held_bytes',
     help: 'Physical memory that the job holds, by tier.',

@@ -10,7 +10,7 @@ const STAGING_FRAMES = 8;
 export interface Tiers {
   placeOf(trip: Trip): Place;
   /** The donors that serve as further lanes to the host. */
-  relays: number[];
+  laneDonors: number[];
   /** The most that the plan keeps on each donor, staging included. */
   donorBytes: number[];
   usesHost: boolean;
@@ -61,7 +61,7 @@ export function chooseTiers(allTrips: readonly Trip[], resources: Resources, sec
   const places = new Map(trips.map((trip, index) => [keyOf(trip), parked.places[index]]));
   return {
     placeOf: (trip) => places.get(keyOf(trip)) ?? parked.places.at(0) ?? HOST,
-    relays: [...staging.keys()].filter((donor) => staging[donor] > 0),
+    laneDonors: [...staging.keys()].filter((donor) => staging[donor] > 0),
     donorBytes: parked.peaks.map((bytes, donor) => bytes + staging[donor]),
     usesHost: parked.places.includes(HOST),
   };

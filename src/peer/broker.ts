@@ -1,5 +1,5 @@
 // Shares the donors' spare memory among borrowers. Donors and borrowers are known by their places in the lists.
-import { MiB } from '../sizes.js';
+import { PAGE_BYTES } from '../sizes.js';
 import { sum } from '../sum.js';
 import { pour } from './shares.js';
 
@@ -26,7 +26,6 @@ export interface Loan {
   hasContext: boolean;
 }
 
-const PAGE_BYTES = 2 * MiB;
 /** Leases leave this much of the spare memory over, so that a small fall in it cuts none. */
 const SLACK = 1 / 32;
 /** A lease within this of its fair size is left alone, because a change may cost the borrower a new plan. */

@@ -41,7 +41,7 @@ const newQueue = (): TinyQueue<Task> =>
   new TinyQueue<Task>([], (a, b) => (a.copy?.urgency ?? 0) - (b.copy?.urgency ?? 0));
 
 /** The lanes of both directions, and for each place the queues that they serve: outbound, then inbound. */
-function buildLanes({ hostRate, donors }: Resources, relays: readonly number[]) {
+function buildLanes({ hostRate, donors }: Resources, laneDonors: readonly number[]) {
   const queues = new Map<Place, TinyQueue<Task>[]>();
   const lanes: Lane[] = [];
   const connect = (place: Place, rate: number, via: Place[]): void => {
@@ -54,7 +54,7 @@ function buildLanes({ hostRate, donors }: Resources, relays: readonly number[]) 
   donors.forEach(({ rate }, donor) => {
     connect(FIRST_DONOR + donor, rate, []);
   });
-  for (const donor of relays)
+  for (const donor of laneDonors)
     connect(HOST, Math.min(donors[donor].hostRate, donors[donor].rate), [FIRST_DONOR + donor]);
   return { lanes, queues };
 }
@@ -86,7 +86,7 @@ function buildTasks({ trips, makeRoom }: Trips, queueFor: (trip: Trip, inbound: 
 
 export function scheduleMoves(seconds: readonly number[], trips: Trips, tiers: Tiers, resources: Resources): Schedule {
   const period = seconds.length;
-  const { lanes, queues } = buildLanes(resources, tiers.relays);
+  const { lanes, queues } = buildLanes(resources, tiers.laneDonors);
   const launches = buildTasks(
     trips,
     (trip, inbound) => queues.get(tiers.placeOf(trip))?.[Number(inbound)] ?? newQueue(),

@@ -42,7 +42,7 @@ export interface Hello {
 }
 
 /** `refused` answers a request to suspend for which the host has no room, until the request is withdrawn. */
-export const STATES = ['running', 'suspending', 'suspended', 'refused'] as const;
+const STATES = ['running', 'suspending', 'suspended', 'refused'] as const;
 
 /** Bytes between the card and a donor over NVLink, and between that donor and the host over the donor's own link. */
 export interface DonorTraffic {

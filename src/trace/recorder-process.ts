@@ -12,9 +12,8 @@ export interface RecorderOptions {
   jobPid: number;
 }
 
-/** Starts the process that writes a job's trace and timeline, if either is wanted. Returns the variables for the job. */
+/** Starts the process that writes a job's trace and timeline. Returns the variables for the job. */
 export async function startRecorder({ record, timeline, jobPid }: RecorderOptions): Promise<Record<string, string>> {
-  if (record === undefined && timeline === undefined) return {};
   const [recordPath, timelinePath] = [record, timeline].map((file) =>
     file === undefined ? file : checkWritable(file),
   );

@@ -94,7 +94,7 @@ test('what fits in the leases goes there and nowhere else, and the rest makes th
   const step = stack(40);
   expect(targets(planStep(step, resourcesFor(step, 0.5, [GiB])))).toEqual(new Set([CARD, FIRST_DONOR]));
   const staged = planStep(step, resourcesFor(step, 0.5, [32 * MiB, 32 * MiB]));
-  expect(staged.tiers.relays).toEqual([0, 1]);
+  expect(staged.tiers.laneDonors).toEqual([0, 1]);
   expect(targets(staged)).toEqual(new Set([CARD, HOST, FIRST_DONOR, FIRST_DONOR + 1]));
 });
 

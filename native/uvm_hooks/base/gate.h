@@ -20,7 +20,7 @@ class Gate {
   class Pass {
    public:
     explicit Pass(Lock& lock) {
-      get().opened_.wait(lock, [] { return get().holds_ == 0; });
+      get().opened_.wait(lock, [] { return get().closings_ == 0; });
       ++get().passes_;
     }
     ~Pass() { --get().passes_; }
@@ -29,15 +29,15 @@ class Gate {
   };
 
   /// Each context that is suspended closes it once.
-  void close() { ++holds_; }
+  void close() { ++closings_; }
   void open() {
-    --holds_;
+    --closings_;
     opened_.notify_all();
   }
   [[nodiscard]] bool isEmpty() const { return passes_ == 0; }
 
  private:
-  int holds_ = 0;
+  int closings_ = 0;
   std::atomic<int> passes_ = 0;
   std::condition_variable opened_;
 };

@@ -97,6 +97,7 @@ const Kernel& describeCall(const char* name, bool mayWait) {
 const Kernel& describeGraph(std::vector<std::size_t> kernels) {
   std::ranges::sort(kernels);
   kernels.erase(std::unique(kernels.begin(), kernels.end()), kernels.end());
+  // The ids stand in for the sizes of parameters, since those tell kernels of one name apart.
   return intern({0, "graph", true, std::move(kernels)});
 }
 

@@ -8,7 +8,7 @@
 namespace huvm {
 namespace {
 
-/// About a second. Whatever a step sends to a donor is back before that, and writing it back would be waste.
+/// About a second in a busy job. What a step sends to a donor is back by then, and writing it back would be waste.
 constexpr std::uint64_t kIdleTicks = 100;
 /// The lock is held while the host's memory is pinned.
 constexpr std::size_t kFramesPerSweep = 8;

@@ -11,7 +11,7 @@ namespace {
 
 /// The link must be heard from now and then, and pinning all of a large card takes most of a minute.
 constexpr std::size_t kPinBytesPerStep = 2 * kGiB;
-/// About five seconds.
+/// A tick is 10 ms, or 50 once the job has been idle for a second.
 constexpr std::uint64_t kPatienceTicks = 500;
 
 }  // namespace

@@ -26,9 +26,8 @@ class Store {
 
   /// The chunks to give up, newest first, for the store to be within `limit`.
   [[nodiscard]] std::vector<Extent> chunksOver(std::size_t limit) const;
-  /// Gives up empty chunks until it is within `limit`. Copies may still use them, so they go only with `release`.
+  /// Gives up empty chunks until it is within `limit`. Copies may still use them, so they go once those are done.
   void shrinkTo(std::size_t limit);
-  void release();
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   /// Includes what has been given up but not yet released.
@@ -37,6 +36,8 @@ class Store {
   Extents extents;
 
  private:
+  void release();
+
   CUmemLocation location_;
   std::size_t chunkBytes_;
   Accessors accessors_;
