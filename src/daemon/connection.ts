@@ -38,7 +38,7 @@ export async function serve(daemon: Daemon, socket: Socket): Promise<void> {
   } catch (error) {
     // An error with a code is the socket's own, and only means that the client has gone.
     if (!(error as NodeJS.ErrnoException).code) {
-      daemon.door.noteCutOff({ job: hook?.hello.job, client, reason: messageOf(error) });
+      daemon.door.noteCutOff({ job: hook?.hello.job, peer: client, reason: messageOf(error) });
       if (socket.writable) socket.write(encodeRefusal(messageOf(error)));
     }
   } finally {
