@@ -21,8 +21,8 @@ const LEFT_ALONE = [
   /^cuMem(Prefetch|Advise|Discard|RangeGet)|^cuStreamAttachMemAsync$/,
   // They only read a node, or are about a graph's own allocations.
   /^cuGraphMem\w+NodeGetParams$|^cuGraphAddMemFreeNode$/,
-  // Texture references and other devices reach memory out of the hook's sight.
-  /^cuTexRef[GS]etAddress|^cuMemGetHandleForAddressRange$|^cuPointerSetAttribute$/,
+  // Texture references went with CUDA 12, and attributes touch no data.
+  /^cuTexRef[GS]etAddress|^cuPointerSetAttribute$/,
 ];
 
 /** The compiler's errors for code that has both sets of declarations, and every version of every call. */

@@ -27,6 +27,15 @@ test("NCCL's own memory is outside the budget, and the pager makes room for it o
   expect(seen).toEqual([[0, outOfMemory], 8, 0]);
 });
 
+test('a block has no handle that the job could map elsewhere', async () => {
+  const result = await boot(MACHINE).run(
+    ({ use, raw, alloc, words, MiB }) => (use(), raw.MemRetainAllocationHandle(words(0), alloc(4 * MiB))),
+    { env: hooked() },
+  );
+  const invalidValue = 1;
+  expect(result).toBe(invalidValue);
+});
+
 test('what the job maps itself takes the budget and then the host limit, until handle and mapping are gone', async () => {
   const daemon = await standIn();
   const job = boot(MACHINE).start(

@@ -184,9 +184,9 @@ CUresult getPointerAttributes(const std::function<CUresult(CUdeviceptr)>& ask, u
   return CUDA_SUCCESS;
 }
 
-CUresult getIpcHandle(Call call, CUdeviceptr address) {
+CUresult share(Call call, CUdeviceptr address, const char* how) {
   if (!isOurs(address)) return call();
-  say("paged memory cannot be shared by CUDA IPC (send the data through host memory, or run this job without huvm)");
+  say("paged memory cannot be shared %s (send the data through host memory, or run this job without huvm)", how);
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 

@@ -68,9 +68,11 @@ CUresult createFixed(Create real, CUmemGenericAllocationHandle* handle, std::siz
 }
 
 CUresult retainFixed(Call call, const CUmemGenericAllocationHandle* handle, const void* address) {
+  const auto at = reinterpret_cast<std::uintptr_t>(address);
+  // As the driver answers for what cuMemAlloc gave. A frame's handle would soon show other data.
+  if (isOurs(at)) return CUDA_ERROR_INVALID_VALUE;
   const Lock lock(pagingMutex());
   check(call());
-  const auto at = reinterpret_cast<std::uintptr_t>(address);
   const auto after = charges().byAddress.upper_bound(at);
   if (after == charges().byAddress.begin()) return CUDA_SUCCESS;
   const auto& [start, charge] = *std::prev(after);

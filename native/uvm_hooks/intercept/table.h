@@ -121,7 +121,9 @@
       getPointerAttributes([&](Ptr about) { return real(value, key, about); }, 1, &key, &value, at)) \
   ONE(cuPointerGetAttributes, (unsigned n, int* keys, void** values, Ptr at), (n, keys, values, at), \
       getPointerAttributes([&](Ptr about) { return real(n, keys, values, about); }, n, keys, values, at)) \
-  ONE(cuIpcGetMemHandle, (CUipcMemHandle* handle, Ptr at), (handle, at), getIpcHandle(call, at)) \
+  ONE(cuIpcGetMemHandle, (CUipcMemHandle* handle, Ptr at), (handle, at), share(call, at, "by CUDA IPC")) \
+  ONE(cuMemGetHandleForAddressRange, (In handle, Ptr at, Size n, int type, U64 flags), (handle, at, n, type, flags), \
+      share(call, at, "with another device")) \
   \
   TWO(cuLaunchKernel, _ptsz, (CUfunction f, HUVM_GRID(unsigned), CUstream s, void** args, void** extra), \
       (f, HUVM_GRID(), s, args, extra), launchKernel(call, ON(s), f, args, extra)) \
