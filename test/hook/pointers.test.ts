@@ -4,7 +4,7 @@ import { boot } from '../emulator/machine.js';
 import { hooked, MACHINE, standIn } from './support.js';
 
 /** Stamps a block, gets its address into a table in the way that `way` says, and later has a kernel follow that. */
-function chase(gpu, { way, pushesOut = true, known = false }) {
+function chase(gpu, { way, pushesOut = true, known = false, syncs = false }) {
   const { use, cu, get, alloc, mapped, device, words, replayKernel, MiB } = gpu;
   use();
   const [plain, publish] = [replayKernel(), replayKernel('huvm_replay_publish')];
@@ -28,6 +28,7 @@ function chase(gpu, { way, pushesOut = true, known = false }) {
     const source = table;
     cu.MemcpyDtoD_v2((table = alloc(64)), source, 8);
   }
+  if (syncs) cu.CtxSynchronize();
   if (pushesOut) useOthers();
   if (way === 'graph') {
     const [on, source] = [gpu.stream(), get.MemHostAlloc(8, 0)];
@@ -87,6 +88,13 @@ test('each kind of graph has a trial of its own', async () => {
     { env: hooked() },
   );
   expect(await job.stderr).toMatch(/stopping the job: graph used memory/);
+});
+
+test('a job that pages only because its card is crowded has what left unmapped', async () => {
+  const machine = boot(MACHINE);
+  await machine.start(({ use, alloc, tell, pause, MiB }) => (use(), alloc(192 * MiB), tell(), pause())).next();
+  const job = machine.start(chase, { env: hooked({ HUVM_GPU_MEMORY: '64m' }), input: { way: 'kernel', syncs: true } });
+  expect(await job.stderr).toMatch(/it is not mapped[^]*returned 700/);
 });
 
 test('the risk that the README states: a kernel that has passed its trial follows such a pointer', async () => {

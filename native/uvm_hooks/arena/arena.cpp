@@ -175,7 +175,11 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
     // What came from a lost donor has been fetched again.
     for (const auto& block : ticket.blocks) stream.wait(block->pending);
   }
-  if (holds.empty()) sight_.tryIfNew(launch, ticket, lock);
+  if (peakBytes <= budgetBytes() && guide.planId() == 0 && !config().check) {
+    sight_.concealAbsent();
+  } else if (holds.empty()) {
+    sight_.tryIfNew(launch, ticket, lock);
+  }
   keepPaging(&stream, stall, waited || ticket.onTrial);
   if (own) ticket.start = stopwatch.start(stream);
 }

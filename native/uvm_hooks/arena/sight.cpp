@@ -1,6 +1,7 @@
 #include "arena/sight.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/config.h"
 #include "base/sizes.h"
@@ -75,11 +76,19 @@ void Sight::tryIfNew(const Launch& launch, Ticket& ticket, Lock& lock) {
   if (!launch.followsPointers || launch.namesAll || launch.mayWait) return;
   if (launch.kernel >= tried_.size()) tried_.resize(launch.kernel + 1);
   if (!config().check && (!pager_.pressured() || tried_[launch.kernel])) return;
-  awaitForTrial(Stream::jobWork(), lock);
+  awaitForTrial(Stream::jobWork(card_.context), lock);
   if (pager_.lookups > 0) return;
   tried_[launch.kernel] = ticket.onTrial = true;
   for (const auto& [address, allocation] : allocations_) {
     if (allocation.block && allocation.block->pins == 0) pager_.conceal(*allocation.block);
+  }
+}
+
+void Sight::concealAbsent() {
+  if (pager_.lookups > 0 || std::exchange(evictionsSeen_, pager_.evictions()) == pager_.evictions()) return;
+  for (const auto& [address, allocation] : allocations_) {
+    Block* block = allocation.block.get();
+    if (block != nullptr && block->pins == 0 && block->piecesOnCard < block->pieces.size()) pager_.conceal(*block);
   }
 }
 

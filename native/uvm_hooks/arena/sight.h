@@ -22,6 +22,8 @@ class Sight {
   /// A kernel that finds pointers where the hook cannot would compute on other blocks' bytes. So its first launch
   /// under pressure is a trial: all that it does not name is unmapped, and a hidden access fails for certain.
   void tryIfNew(const Launch& launch, Ticket& ticket, Lock& lock);
+  /// In place of trials, for a job that pages only while a borrower or a neighbour gives its card back.
+  void concealAbsent();
 
  private:
   [[nodiscard]] const Allocation* findNamed(CUdeviceptr address) const;
@@ -36,6 +38,7 @@ class Sight {
   std::vector<std::uint64_t> names_;
   /// By kernel.
   std::vector<bool> tried_;
+  std::uint64_t evictionsSeen_ = 0;
 };
 
 /// The work may be waiting for a later launch, so only `--mode check` waits as long as it takes.

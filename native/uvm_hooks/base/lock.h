@@ -10,10 +10,11 @@
 // Nobody waits for the job's work on the GPU, or for the daemon, while holding the paging mutex: that work may itself
 // be waiting for a launch from another thread. So the job's own call runs outside it, with the blocks that it names
 // pinned. A function that takes a `Lock&` may release it for a while, and its caller can rely only on pinned blocks.
-// The one exception is the end of a context, when its work is over anyway.
+// The exceptions are the end of a context, when its work is over anyway, and an event that cannot be recorded.
 #pragma once
 
 #include <mutex>
+#include <thread>
 
 namespace huvm {
 
@@ -22,6 +23,19 @@ using Lock = std::unique_lock<std::mutex>;
 inline std::mutex& pagingMutex() {
   static std::mutex mutex;
   return mutex;
+}
+
+/// Waits, without the lock, for what may in turn be waiting for this thread. It gives up after about a second.
+template <typename Condition>
+void pollBriefly(Lock& lock, const Condition& isDone) {
+  // Polls are counted, not timed, so that a busy machine changes nothing.
+  constexpr int kQuickPolls = 2000;
+  constexpr int kSlowPolls = 6000;
+  for (int polls = 0; polls < kQuickPolls + kSlowPolls && !isDone(); ++polls) {
+    lock.unlock();
+    if (polls >= kQuickPolls) std::this_thread::sleep_for(std::chrono::microseconds(100));
+    lock.lock();
+  }
 }
 
 }  // namespace huvm

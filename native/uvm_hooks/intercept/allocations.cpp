@@ -8,6 +8,7 @@
 #include "base/gate.h"
 #include "base/log.h"
 #include "base/sizes.h"
+#include "intercept/capture.h"
 #include "intercept/graph_memory.h"
 #include "intercept/libraries.h"
 
@@ -33,15 +34,6 @@ Arena* arenaOf(CUmemoryPool pool) {
     if (isPaged(pool, link->arena.card.device)) return &link->arena;
   }
   return nullptr;
-}
-
-void synchronize(CUcontext context, Lock& lock) {
-  // Synchronizing the context would spoil a capture.
-  if (Stream::isAnyCaptured()) return Stream::jobWork().await(lock);
-  const InContext scope(context);
-  lock.unlock();
-  check(driver().ctxSynchronize());
-  lock.lock();
 }
 
 }  // namespace

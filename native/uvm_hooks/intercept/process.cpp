@@ -172,8 +172,10 @@ Stream& Process::stream(CUstream handle) {
 }
 
 void Process::closeStream(CUstream handle) {
-  const auto entry = streams_.extract({handle, nullptr, 0});
-  if (entry) entry.mapped()->close();
+  const auto found = streams_.find({handle, nullptr, 0});
+  if (found == streams_.end()) return;
+  found->second->close();
+  streams_.erase(found);
 }
 
 bool Process::isCapturing(CUstream handle) const {

@@ -245,7 +245,8 @@ void Pager::clear(FrameId frame, std::size_t begin, std::size_t end) {
 void Pager::evict(Piece& piece) {
   if (isDirty(piece)) writeBack(piece, makeRoom(piece.bytes()));
   leave(piece);
-  pressured_ = tight_ = evicted_ = true;
+  ++evictions_;
+  tight_ = evicted_ = true;
 }
 
 void Pager::writeBack(Piece& piece, Place to) {

@@ -45,7 +45,8 @@ class Pager {
   void relax() { tight_ = false; }
 
   /// Whether the job has ever been short of memory.
-  [[nodiscard]] bool pressured() const { return pressured_; }
+  [[nodiscard]] bool pressured() const { return evictions_ > 0; }
+  [[nodiscard]] std::uint64_t evictions() const { return evictions_; }
 
   Frames frames;
   Ranges ranges;
@@ -73,7 +74,7 @@ class Pager {
   /// The blocks with a piece in a frame, least recently used first.
   std::list<Block*> recency_;
   std::uint64_t clock_ = 0;
-  bool pressured_ = false;
+  std::uint64_t evictions_ = 0;
   bool tight_ = false;
   bool evicted_ = false;
 };

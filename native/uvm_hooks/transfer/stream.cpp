@@ -1,7 +1,6 @@
 #include "transfer/stream.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "base/driver.h"
@@ -67,15 +66,7 @@ void Fences::await(Lock& lock) const {
 }
 
 void Fences::awaitBriefly(Lock& lock) const {
-  // Polls are counted, not timed, so that a busy machine changes nothing.
-  constexpr int kQuickPolls = 2000;
-  constexpr int kSlowPolls = 6000;
-  const Fences fences = *this;
-  for (int polls = 0; polls < kQuickPolls + kSlowPolls && !fences.passed(); ++polls) {
-    lock.unlock();
-    if (polls >= kQuickPolls) std::this_thread::sleep_for(std::chrono::microseconds(100));
-    lock.lock();
-  }
+  pollBriefly(lock, [fences = *this] { return fences.passed(); });
 }
 
 Stream& Stream::open(CUcontext context, CUstream handle) {
@@ -152,10 +143,10 @@ void Stream::endCapture() { captures = std::max(captures - 1, 0); }
 
 bool Stream::isAnyCaptured() { return captures > 0; }
 
-Fences Stream::jobWork() {
+Fences Stream::jobWork(CUcontext context) {
   Fences work;
   for (Stream& stream : allStreams()) {
-    if (!stream.lane_) work.add(stream.tail());
+    if (!stream.lane_ && stream.context_ == context) work.add(stream.tail());
   }
   return work;
 }
@@ -186,7 +177,14 @@ Fence Stream::advance() {
   ++enqueued_;
   const auto number = reinterpret_cast<std::uintptr_t>(handle_);
   if (number == CU_STREAM_LEGACY) lastLegacy = this;
-  if (number == CU_STREAM_PER_THREAD || (captures > 0 && !lane_)) mark();
+  try {
+    if (number == CU_STREAM_PER_THREAD || (captures > 0 && !lane_)) mark();
+  } catch (const DriverError&) {
+    // It cannot be marked later: by then the handle may mean another thread's stream, or be in a capture.
+    const BesideCapture scope;
+    if (driver().streamSynchronize(handle_) == CUDA_SUCCESS) passed_ = marked_ = enqueued_;
+    throw;
+  }
   return tail();
 }
 
@@ -240,7 +238,7 @@ void Stream::catchUp() {
     const CUresult result = driver().eventQuery(*marks_.front().event);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) checkLost();
     if (result != CUDA_SUCCESS) return;
-    passed_ = marks_.front().serial;
+    passed_ = std::max(passed_, marks_.front().serial);
     spareEvents_.push_back(std::move(marks_.front().event));
     marks_.pop_front();
   }

@@ -66,8 +66,8 @@ class Stream {
   static void beginCapture();
   static void endCapture();
   static bool isAnyCaptured();
-  /// All that the job has sent so far.
-  static Fences jobWork();
+  /// All that the job has sent to a context so far.
+  static Fences jobWork(CUcontext context);
   /// Whether any of the job's work is still to be done. It adds nothing to the job's streams.
   static bool isJobWorking();
 
