@@ -8,7 +8,7 @@ import { MiB } from '../../src/sizes.js';
 import type { Dice } from '../dice.js';
 import { decodePlan, inventPlan, mutatePlan, type Holdings } from './plans.js';
 import { frame } from './proxy.js';
-import type { Mischief, Trial } from './trial.js';
+import type { Mischief, Draw } from './draw.js';
 
 /** The ids of wrong plans start here, so that the hook's records tell them from the daemon's. */
 const FIRST_WRONG_ID = 1000;
@@ -34,7 +34,7 @@ export class Meddler {
   private readonly overruled = new Set<Tag>();
 
   constructor(
-    private readonly trial: Trial,
+    private readonly draw: Draw,
     private readonly dice: Dice,
   ) {}
 
@@ -71,7 +71,7 @@ export class Meddler {
   }
 
   private does(kind: Mischief, odds: number): boolean {
-    return this.trial.mischief.includes(kind) && this.dice.oneIn(odds);
+    return this.draw.mischief.includes(kind) && this.dice.oneIn(odds);
   }
 
   private note(bytes: Uint8Array): void {
@@ -93,7 +93,7 @@ export class Meddler {
   }
 
   private limits({ cardBytes, hostLimitBytes, state }: Stats): Buffer[] {
-    const { gpuMemory, hostMemory = hostLimitBytes } = this.trial.hook;
+    const { gpuMemory, hostMemory = hostLimitBytes } = this.draw.hook;
     const [shrinks, squeezes] = [this.does('budget', 6), this.does('host limit', 5)];
     // One is enough, since the emulator takes half a second to notice that the hook's thread is waiting for it.
     const suspended = state === 'running' && this.counts.suspensions === 0 && this.does('suspensions', 2);

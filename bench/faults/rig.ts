@@ -1,4 +1,4 @@
-// An emulated machine with a daemon, which runs one trial after another and judges it.
+// An emulated machine with a daemon, which runs one seed after another and judges it.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
@@ -13,7 +13,7 @@ import { Dice } from '../dice.js';
 import type { Machine, MachineOptions, Verdict } from '../sweep.js';
 import { Meddler } from './meddler.js';
 import { proxy } from './proxy.js';
-import { trialFor, type Trial } from './trial.js';
+import { drawFor, type Draw } from './draw.js';
 
 export const PROGRAM = 'bench/faults/program/main.cpp';
 
@@ -25,15 +25,15 @@ interface Outcome {
   printed?: Record<'checked' | 'wrong' | 'refused' | 'steps' | 'diverged' | 'graphLaunches', number>;
 }
 
-function judge(trial: Trial, { ending, stderr, printed }: Outcome, meddler: Meddler): string | undefined {
+function judge(draw: Draw, { ending, stderr, printed }: Outcome, meddler: Meddler): string | undefined {
   const { counts, mostCardBytes } = meddler;
   const garbled = counts['messages garbled'] > 0;
-  const mayRefuse = garbled || counts['host limits cut'] > 0 || trial.fail.some(({ call }) => call === 'cuMemCreate');
+  const mayRefuse = garbled || counts['host limits cut'] > 0 || draw.fail.some(({ call }) => call === 'cuMemCreate');
   if (ending === 'SIGKILL') return 'deadlock';
   if (ending !== 0 || !printed) return `the program ended with ${ending}: ${stderr.trim().split('\n').at(-1)}`;
   if (printed.wrong > 0) return `${printed.wrong} wrong pages`;
   if (printed.refused > 0 && !mayRefuse) return `${printed.refused} allocations were refused for no reason`;
-  if (mostCardBytes > trial.hook.gpuMemory) return `the job held ${formatSize(mostCardBytes)}, over its budget`;
+  if (mostCardBytes > draw.hook.gpuMemory) return `the job held ${formatSize(mostCardBytes)}, over its budget`;
   return garbled ? undefined : /going on without the daemon.*/.exec(stderr)?.[0];
 }
 
@@ -48,12 +48,12 @@ export class Rig implements Machine {
     const [socket, front] = ['daemon', 'proxy'].map((name) => join(this.options.folder, name));
     // Leases that hold all of the overflow would leave the host, and the donors' lanes to it, untried.
     const daemon = (this.daemon ??= await startDaemon({ socket, env: this.onMachine(), maxLease: 24 * MiB }));
-    const trial = trialFor(seed);
-    const meddler = new Meddler(trial, new Dice(`meddler ${seed}`));
+    const draw = drawFor(seed);
+    const meddler = new Meddler(draw, new Dice(`meddler ${seed}`));
     const connections: Promise<void>[] = [];
     const server = createServer((hook) => connections.push(proxy(hook, socket, meddler)));
     await once(server.listen(front), 'listening');
-    const outcome = await this.execute(seed, trial, front, emulator);
+    const outcome = await this.execute(seed, draw, front, emulator);
     server.close();
     await Promise.all(connections);
 
@@ -67,24 +67,24 @@ export class Rig implements Machine {
       'driver calls failed': stderr.split('failed on request').length - 1,
       'allocations refused': printed?.refused ?? 0,
     };
-    const failure = judge(trial, outcome, meddler) ?? /planning failed|cut off a client/.exec(daemon.log())?.[0];
+    const failure = judge(draw, outcome, meddler) ?? /planning failed|cut off a client/.exec(daemon.log())?.[0];
     if (!failure) return { counts };
     await this.close();
-    return { counts, failure, logs: [JSON.stringify(trial), stderr, daemon.log()].join('\n') };
+    return { counts, failure, logs: [JSON.stringify(draw), stderr, daemon.log()].join('\n') };
   }
 
-  /** The next trial gets a new daemon. */
+  /** The next run gets a new daemon. */
   async close(): Promise<void> {
     await this.daemon?.stop('SIGKILL');
     this.daemon = undefined;
   }
 
-  private async execute(seed: number, trial: Trial, socket: string, emulator: EmulatorOptions): Promise<Outcome> {
-    const { threads, streams, steps, divergingPercent } = trial.program;
+  private async execute(seed: number, draw: Draw, socket: string, emulator: EmulatorOptions): Promise<Outcome> {
+    const { threads, streams, steps, divergingPercent } = draw.program;
     const env = {
-      ...this.onMachine({ seed, fail: trial.fail, explain: true, ...emulator }),
-      ...jobEnvironment({ ...trial.hook, socket, job: `seed${seed}`, quiet: true }, {}),
-      ...(trial.lockstep > 0 && { HUVM_LOCKSTEP: String(trial.lockstep) }),
+      ...this.onMachine({ seed, fail: draw.fail, explain: true, ...emulator }),
+      ...jobEnvironment({ ...draw.hook, socket, job: `seed${seed}`, quiet: true }, {}),
+      ...(draw.lockstep > 0 && { HUVM_LOCKSTEP: String(draw.lockstep) }),
       ...this.options.env,
     };
     const child = spawn(this.options.program, [seed, threads, streams, steps, divergingPercent].map(String), {

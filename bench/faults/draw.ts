@@ -6,7 +6,7 @@ import { Dice } from '../dice.js';
 
 export type Mischief = 'plans' | 'leases' | 'budget' | 'host limit' | 'suspensions' | 'garbage';
 
-export interface Trial {
+export interface Draw {
   program: { threads: number; streams: number; steps: number; divergingPercent: number };
   hook: Omit<JobOptions, 'socket'> & { gpuMemory: number };
   /** The job's calls between its exchanges with the daemon. At 0 all threads run freely, so the run does not repeat. */
@@ -33,13 +33,13 @@ const CALLS = Object.entries({
   cuStreamCreate: 16,
 });
 
-function failures(dice: Dice): Trial['fail'] {
+function failures(dice: Dice): Draw['fail'] {
   const [call, often] = dice.pick(CALLS);
   const error = call === 'cuMemCreate' ? dice.pick([OUT_OF_MEMORY, UNKNOWN]) : UNKNOWN;
   return Array.from({ length: 1 + dice.below(12) }, () => ({ call, nth: 1 + dice.below(often), error }));
 }
 
-export function trialFor(seed: number): Trial {
+export function drawFor(seed: number): Draw {
   const dice = new Dice(seed);
   const lockstep = dice.pick([0, 24, 48, 48, 48, 64, 64, 96]);
   // A hook in lockstep has no thread to suspend the job with, and one that has hung up on garbage cannot resume it.
