@@ -14,7 +14,6 @@
 #pragma once
 
 #include <mutex>
-#include <thread>
 
 namespace huvm {
 
@@ -23,19 +22,6 @@ using Lock = std::unique_lock<std::mutex>;
 inline std::mutex& pagingMutex() {
   static std::mutex mutex;
   return mutex;
-}
-
-/// Waits, without the lock, for what may in turn be waiting for this thread. It gives up after about a second.
-template <typename Condition>
-void pollBriefly(Lock& lock, const Condition& isDone) {
-  // Polls are counted, not timed, so that a busy machine changes nothing.
-  constexpr int kQuickPolls = 2000;
-  constexpr int kSlowPolls = 6000;
-  for (int polls = 0; polls < kQuickPolls + kSlowPolls && !isDone(); ++polls) {
-    lock.unlock();
-    if (polls >= kQuickPolls) std::this_thread::sleep_for(std::chrono::microseconds(100));
-    lock.lock();
-  }
 }
 
 }  // namespace huvm

@@ -8,7 +8,6 @@
 #include "base/gate.h"
 #include "base/log.h"
 #include "base/sizes.h"
-#include "intercept/capture.h"
 #include "intercept/graph_memory.h"
 #include "intercept/libraries.h"
 
@@ -83,7 +82,8 @@ CUresult release(Call call, CUdeviceptr address, CUstream stream) {
   Process::Found found = process.find(address);
   if (found.arena != nullptr && stream == nullptr) {
     // Like the driver's own cuMemFree, this waits for whatever may still use the memory.
-    synchronize(found.arena->card.context, lock);
+    // cuCtxSynchronize would spoil a capture that another thread begins meanwhile.
+    Stream::jobWork(found.arena->card.context).await(lock);
     found = process.find(address);
   }
   if (found.arena == nullptr || found.allocation->extent.address != address) return CUDA_ERROR_INVALID_VALUE;

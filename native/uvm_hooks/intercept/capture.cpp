@@ -3,12 +3,6 @@
 #include "intercept/graph_memory.h"
 
 namespace huvm {
-namespace {
-
-/// How many threads the hook has in cuCtxSynchronize. Guarded by the paging mutex.
-int synchronizing = 0;
-
-}  // namespace
 
 CUresult beginCapture(Call call, CUstream stream) {
   Process& process = Process::get();
@@ -16,9 +10,8 @@ CUresult beginCapture(Call call, CUstream stream) {
   // The job's first allocation may come during the capture, which is no time to set up a pager.
   process.linkFor(contextOf(stream));
   process.hasCaptured = true;
-  Lock lock(pagingMutex());
+  const Lock lock(pagingMutex());
   Stream::beginCapture();
-  pollBriefly(lock, [] { return synchronizing == 0; });
   const CUresult result = call();
   if (result != CUDA_SUCCESS) Stream::endCapture();
   return result;
@@ -46,17 +39,6 @@ CUresult destroyStream(Call call, CUstream stream) {
     Process::get().closeStream(stream);
   }
   return call();
-}
-
-void synchronize(CUcontext context, Lock& lock) {
-  if (Stream::isAnyCaptured()) return Stream::jobWork(context).await(lock);
-  const InContext scope(context);
-  ++synchronizing;
-  lock.unlock();
-  const CUresult result = driver().ctxSynchronize();
-  lock.lock();
-  --synchronizing;
-  check(result);
 }
 
 }  // namespace huvm

@@ -12,7 +12,4 @@ CUresult endCapture(Call call, CUstream stream);
 CUresult reorderCapture(Call call, CUstream stream);
 CUresult destroyStream(Call call, CUstream stream);
 
-/// Waits, without the lock, for the job's work in a context. Unlike cuCtxSynchronize, it spoils no capture.
-void synchronize(CUcontext context, Lock& lock);
-
 }  // namespace huvm

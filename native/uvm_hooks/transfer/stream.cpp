@@ -1,6 +1,7 @@
 #include "transfer/stream.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "base/driver.h"
@@ -66,7 +67,15 @@ void Fences::await(Lock& lock) const {
 }
 
 void Fences::awaitBriefly(Lock& lock) const {
-  pollBriefly(lock, [fences = *this] { return fences.passed(); });
+  // Polls are counted, not timed, so that a busy machine changes nothing.
+  constexpr int kQuickPolls = 2000;
+  constexpr int kSlowPolls = 6000;
+  const Fences fences = *this;
+  for (int polls = 0; polls < kQuickPolls + kSlowPolls && !fences.passed(); ++polls) {
+    lock.unlock();
+    if (polls >= kQuickPolls) std::this_thread::sleep_for(std::chrono::microseconds(100));
+    lock.lock();
+  }
 }
 
 Stream& Stream::open(CUcontext context, CUstream handle) {
