@@ -111,7 +111,8 @@ function judge({ runs: [run], marks, figures }: Scene, native: Run, seconds: num
 }
 
 export const soak = (seconds: number): Script => ({
-  runs: { [NAME]: 'resnet101:2:loopback:unheard:--pause=between-steps:--steps=1000000' },
+  // The peer has room for a part of the overflow, so that both tiers are in use.
+  runs: { [NAME]: 'resnet101:2:loopback=2g:unheard:--pause=between-steps:--steps=1000000' },
   extraSeconds: seconds,
   direct: (stage) => direct(stage, seconds),
   judge: (scene, native) => judge(scene, native, seconds),
