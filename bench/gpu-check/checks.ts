@@ -47,13 +47,10 @@ async function steered(lab: Lab, name: string, script: Script): Promise<Finding[
   return judgeScene(lab, script, scene, native);
 }
 
-/** The native run comes second, so that it takes no more steps than there was time for. */
 async function soaked(lab: Lab): Promise<Finding[]> {
-  const seconds = lab.options.soak;
-  const script = soak(seconds);
+  const script = soak(lab.options.soak);
   const scene = await lab.play('soak', script);
-  const native = await lab.attempt(`resnet101:native:--steps=${scene.runs[0].losses.length}`, seconds);
-  return judgeScene(lab, script, scene, native);
+  return judgeScene(lab, script, scene, scene.runs[1]);
 }
 
 const lossDistance = (a: Run, b: Run): number =>

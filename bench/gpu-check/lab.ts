@@ -94,10 +94,9 @@ export class Lab {
     return run;
   }
 
-  async attempt(name: string, extraSeconds?: number): Promise<Run> {
+  async attempt(name: string): Promise<Run> {
     const { failure, runs } = await this.play(name, {
       runs: { [name]: name },
-      extraSeconds,
       direct: ({ trainers }) => trainers[0].runToEnd(),
     });
     return { ...runs[0], failure: runs[0].failure && (failure ?? `${name} ${runs[0].failure}`) };

@@ -9,6 +9,7 @@ import { parseHexFloat, type Run, sameLosses } from './run.js';
 import type { Sample, Scene, Stage } from './stage.js';
 
 const NAME = 'soaked';
+const ENDLESS = '--pause=between-steps:--steps=1000000';
 const ROUND_SECONDS = 30;
 /** One to warm up, an early one and a late one. */
 const MIN_ROUNDS = 3;
@@ -51,14 +52,17 @@ function isBorrowing(sample?: Sample): boolean | undefined {
   return job && sum(job.donors, ({ heldBytes }) => heldBytes) > 0;
 }
 
+/** A native twin takes each step at the same time, so that its losses cost no run of their own. */
+const step = ({ trainers }: Stage): Promise<unknown> => Promise.all(trainers.map((trainer) => trainer.advance()));
+
 async function train(stage: Stage, phase: (typeof PHASES)[number], label: string, end: number): Promise<void> {
   const [trainer] = stage.trainers;
   const { marks, figures } = stage.scene;
   const first = trainer.stretches.length;
   // The change comes in the middle of a step.
-  await Promise.all([trainer.advance(), phase.begin(stage)]);
+  await Promise.all([step(stage), phase.begin(stage)]);
   for (const last = Math.max(end, Date.now()) + PATIENCE_MS; Date.now() < last;) {
-    await trainer.advance();
+    await step(stage);
     if (Date.now() < end) continue;
     await stage.mark(label);
     if (isBorrowing(marks[label]) === phase.borrows) break;
@@ -72,8 +76,8 @@ async function train(stage: Stage, phase: (typeof PHASES)[number], label: string
 
 async function direct(stage: Stage, seconds: number): Promise<void> {
   // The first stretch builds the model.
-  await stage.trainers[0].advance();
-  await stage.trainers[0].advance();
+  await step(stage);
+  await step(stage);
   const rounds = roundsIn(seconds);
   let end = Date.now();
   for (const round of rounds) {
@@ -112,7 +116,7 @@ function judge({ runs: [run], marks, figures }: Scene, native: Run, seconds: num
 
 export const soak = (seconds: number): Script => ({
   // The peer has room for a part of the overflow, so that both tiers are in use.
-  runs: { [NAME]: 'resnet101:2:loopback=2g:unheard:--pause=between-steps:--steps=1000000' },
+  runs: { [NAME]: `resnet101:2:loopback=2g:unheard:${ENDLESS}`, twin: `resnet101:native:${ENDLESS}` },
   extraSeconds: seconds,
   direct: (stage) => direct(stage, seconds),
   judge: (scene, native) => judge(scene, native, seconds),

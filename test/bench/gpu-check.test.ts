@@ -47,7 +47,7 @@ test('a soak goes through its rounds with native losses, and notices a leak', as
   // Phases this short end before a new plan comes, so the job need not borrow in every round.
   expect(Number(findings.find(({ what }) => what.startsWith('restarted: times')).value)).toBeGreaterThan(0);
   expect(verdicts(/descriptors/)).toEqual([false]);
-  const [soaked, native] = scenes.slice(-2).map(({ runs }) => runs[0].losses.length);
+  const [soaked, native] = scenes.at(-1).runs.map((run) => run.losses.length);
   expect(native).toBe(soaked);
 });
 
