@@ -24,6 +24,7 @@ export const sanitized = SANITIZERS && {
   LD_PRELOAD: join(packageRoot, `build-${SANITIZERS}/lib/libhuvm.so`),
   LD_LIBRARY_PATH: join(packageRoot, `build-${SANITIZERS}/emulator`),
   ASAN_OPTIONS: 'verify_asan_link_order=0',
+  TSAN_OPTIONS: `suppressions=${join(import.meta.dirname, 'races.txt')}`,
 };
 
 /** A job with a budget of 32 MiB, and no daemon unless `more` names one. */
