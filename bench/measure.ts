@@ -13,6 +13,10 @@ export interface Counts {
 
 export const mean = (values: readonly number[]): number => sum(values, (value) => value) / values.length;
 
+/** NaN if any of them is, so that a figure which is missing meets no limit. */
+export const median = (values: readonly number[]): number =>
+  values.some(isNaN) ? NaN : values.toSorted((a, b) => a - b)[values.length >> 1];
+
 /** What the hook did for the launches with serials in [from, to), divided by `steps`. */
 export function countBetween(records: readonly HookRecord[], from: number, to: number, steps = 1): Counts {
   let [next, faults, mappingCalls, toPeer, fromPeer, toHost, fromHost] = [0, 0, 0, 0, 0, 0, 0];

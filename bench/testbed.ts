@@ -5,10 +5,10 @@ import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { jobEnvironment } from '../src/cli/environment.js';
-import { startDaemon } from '../src/daemon/process.js';
 import { emulatorEnvironment, type EmulatorOptions, type Machine } from '../src/emulator/index.js';
 import { messageOf, UserError } from '../src/errors.js';
 import { listenForHooks, type Recording } from '../src/trace/recording.js';
+import { startDaemon } from './daemon.js';
 
 export interface Site {
   /** Without one, jobs run on the real GPU. */

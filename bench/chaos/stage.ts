@@ -3,13 +3,13 @@ import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { jobEnvironment } from '../../src/cli/environment.js';
 import { ask } from '../../src/daemon/client.js';
-import { startDaemon, type DaemonProcess } from '../../src/daemon/process.js';
 import { emulatorEnvironment, loadMachine, type EmulatorOptions } from '../../src/emulator/index.js';
 import { UserError } from '../../src/errors.js';
 import { packageRoot } from '../../src/paths.js';
 import type { Status } from '../../src/protocol/control.js';
 import { formatSize, MiB } from '../../src/sizes.js';
 import { sum } from '../../src/sum.js';
+import { startDaemon, type DaemonProcess } from '../daemon.js';
 import type { Machine, MachineOptions, Verdict } from '../sweep.js';
 import { Job } from './job.js';
 import { scriptFor, type Event } from './script.js';
@@ -134,7 +134,7 @@ export class Stage implements Machine {
   }
 
   private pauseLending(paused: boolean): Promise<void> {
-    if (this.daemon) process.kill(this.daemon.pid, 'SIGUSR2');
+    this.daemon?.toggleLending();
     return this.until('deadlock', async () => {
       const isPaused = (await this.status()).gpus.some(({ notLending }) => notLending?.includes('paused'));
       return isPaused === paused ? [] : ['the daemon does not act on its signal'];

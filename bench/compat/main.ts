@@ -1,5 +1,4 @@
 // `npm run check:compat`: unmodified programs of many kinds, natively and under a small budget, on a real GPU.
-import { setMaxListeners } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
@@ -9,7 +8,7 @@ import { findCard } from '../card.js';
 import { failed } from '../findings.js';
 import { KEPT_LOG_LENGTH } from '../gpu-check/run.js';
 import { wholeNumber } from '../options.js';
-import { cleanUpOnSignals } from '../testbed.js';
+import { runRealCheck } from '../real-check.js';
 import { CASES } from './cases.js';
 import { judge } from './judge.js';
 import { describeRow, faultsOf, markdownOf, type Row } from './report.js';
@@ -17,7 +16,6 @@ import { Runner, type RunnerOptions } from './runner.js';
 
 interface Options extends Omit<RunnerOptions, 'signal'> {
   out: string;
-  deadline: number;
 }
 
 /** A run takes up to 3 GiB of the card, and more of the host. */
@@ -36,12 +34,9 @@ async function runCase(runner: Runner, name: string): Promise<Row> {
 const shortenLogs = (key: string, value: unknown): unknown =>
   key === 'stderr' ? String(value).slice(-KEPT_LOG_LENGTH) : value;
 
-async function check(names: string[], { out, deadline, ...options }: Options): Promise<boolean> {
+async function check(names: string[], { out, ...options }: Options, signal: AbortSignal): Promise<boolean> {
   const unknown = names.find((name) => !Object.hasOwn(CASES, name));
   if (unknown) throw new UserError(`${unknown}: no such case (see --help)`);
-  const signal = AbortSignal.timeout(1000 * deadline);
-  setMaxListeners(0, signal);
-  cleanUpOnSignals();
   const card = await findCard();
   mkdirSync(out, { recursive: true });
   const runner = new Runner(card, { ...options, signal });
@@ -75,15 +70,8 @@ const program = new Command('check:compat')
     wholeNumber(1, 256),
     Math.min(availableParallelism(), MAX_DEFAULT_JOBS),
   )
-  .option('--timeout <seconds>', 'for each run', wholeNumber(1, 86_400), 120)
-  .option('--deadline <seconds>', 'for everything; what has finished by then is reported', wholeNumber(1, 86_400), 3600)
-  .parse();
+  .option('--timeout <seconds>', 'for each run', wholeNumber(1, 86_400), 120);
 
-try {
-  const passed = await check(program.args.length > 0 ? program.args : Object.keys(CASES), program.opts<Options>());
-  process.exitCode = passed ? 0 : 1;
-} catch (error) {
-  if (!(error instanceof UserError)) throw error;
-  console.error(`check:compat: ${error.message}`);
-  process.exitCode = 1;
-}
+await runRealCheck(program, (signal) =>
+  check(program.args.length > 0 ? program.args : Object.keys(CASES), program.opts<Options>(), signal),
+);

@@ -1,12 +1,11 @@
 // `npm run check:gpu`: the checks that need a real GPU, PyTorch, torchvision and transformers.
-import { setMaxListeners } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command } from 'commander';
-import { messageOf, UserError } from '../../src/errors.js';
+import { messageOf } from '../../src/errors.js';
 import { findCard } from '../card.js';
 import { wholeNumber } from '../options.js';
-import { cleanUpOnSignals } from '../testbed.js';
+import { runRealCheck } from '../real-check.js';
 import { CHECKS, DEFAULT_CHECKS } from './checks.js';
 import { failed, type Finding, note, printFindings } from '../findings.js';
 import { Lab } from './lab.js';
@@ -18,7 +17,6 @@ interface Options {
   traces?: string;
   python: string;
   timeout: number;
-  deadline: number;
   soak: number;
 }
 
@@ -33,11 +31,12 @@ function parseCheck(name: string): (lab: Lab) => Promise<Finding[]>[] {
   return (lab) => CHECKS[check](lab, jobs);
 }
 
-async function check(names: string[], { out, traces = out, deadline, ...options }: Options): Promise<boolean> {
+async function check(
+  names: string[],
+  { out, traces = out, ...options }: Options,
+  signal: AbortSignal,
+): Promise<boolean> {
   const checks = names.map(parseCheck);
-  const signal = AbortSignal.timeout(1000 * deadline);
-  setMaxListeners(0, signal);
-  cleanUpOnSignals();
   const card = await findCard();
   for (const folder of [out, traces]) mkdirSync(folder, { recursive: true });
   const found: (Finding & { check: string })[][][] = names.map(() => []);
@@ -70,16 +69,9 @@ const program = new Command('check:gpu')
   .option('--traces <folder>', "for this card's traces; those in it are reused (default: the --out folder)")
   .option('--python <program>', 'the Python that has PyTorch', 'python3')
   .option('--timeout <seconds>', "for each run's turn on the GPU", wholeNumber(1, 86_400), 90)
-  .option('--deadline <seconds>', 'for everything; what has finished by then is reported', wholeNumber(1, 86_400), 3600)
   .option('--soak <seconds>', 'how long the soak check trains', wholeNumber(1, 600), 300)
-  .addHelpText('after', `\n${SPEC_HELP}`)
-  .parse();
+  .addHelpText('after', `\n${SPEC_HELP}`);
 
-try {
-  const passed = await check(program.args.length > 0 ? program.args : DEFAULT_CHECKS, program.opts<Options>());
-  process.exitCode = passed ? 0 : 1;
-} catch (error) {
-  if (!(error instanceof UserError)) throw error;
-  console.error(`check:gpu: ${error.message}`);
-  process.exitCode = 1;
-}
+await runRealCheck(program, (signal) =>
+  check(program.args.length > 0 ? program.args : DEFAULT_CHECKS, program.opts<Options>(), signal),
+);

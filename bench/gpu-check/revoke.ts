@@ -13,13 +13,13 @@ const MIN_STEPS = 12;
 const borrowedBytes = ({ jobs }: Sample): number => sum(jobs.revoked?.donors ?? [], ({ heldBytes }) => heldBytes);
 
 async function revokeUntil(stage: Stage, done: AbortSignal): Promise<void> {
-  const { pid } = await stage.testbed.daemon();
+  const daemon = await stage.testbed.daemon();
   const { figures } = stage.scene;
   while (await stage.markWhen(`borrowed ${figures.returns}`, (sample) => borrowedBytes(sample) > 0, done)) {
-    process.kill(pid, 'SIGUSR2');
+    daemon.toggleLending();
     const isBack = (sample: Sample): boolean => sample.jobs.revoked !== undefined && borrowedBytes(sample) === 0;
     if (await stage.markWhen(`returned ${figures.returns}`, isBack, done)) figures.returns++;
-    process.kill(pid, 'SIGUSR2');
+    daemon.toggleLending();
   }
 }
 

@@ -69,10 +69,8 @@ export function describeRun({ name, failure, stepMs, stepsMs, boundMs, cardBytes
     last && `last period: ${last.faults} faults, ${last.mappingCalls} mappings`,
     last && `${formatSize(last.bytes.fromHost)} from host, ${formatSize(last.bytes.fromPeer)} from peers`,
   ];
-  return `${name}: ${facts.filter(Boolean).join(', ')}\n    steps ${stepsMs
-    .slice(0, SHOWN_STEPS)
-    .map((ms) => ms.toFixed(0))
-    .join(' ')}`;
+  const steps = stepsMs.slice(0, SHOWN_STEPS).map((ms) => ms.toFixed(0));
+  return `${name}: ${facts.filter(Boolean).join(', ')}\n    steps ${steps.join(' ')}`;
 }
 
 /** What the driver takes for the hook's streams, events and page tables, beyond what it takes natively. */

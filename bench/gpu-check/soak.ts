@@ -4,6 +4,7 @@ import type { ContextStatus } from '../../src/protocol/control.js';
 import { MiB } from '../../src/sizes.js';
 import { sum } from '../../src/sum.js';
 import { atLeast, atMost, type Finding, holds, note } from '../findings.js';
+import { median } from '../measure.js';
 import type { Script } from './lab.js';
 import { parseHexFloat, type Run, sameLosses } from './run.js';
 import type { Sample, Scene, Stage } from './stage.js';
@@ -17,8 +18,7 @@ const MIN_ROUNDS = 3;
 const PATIENCE_MS = 5000;
 const MAX_DRIFT = 1.05;
 
-const toggleLending = async ({ testbed }: Stage): Promise<unknown> =>
-  process.kill((await testbed.daemon()).pid, 'SIGUSR2');
+const toggleLending = async ({ testbed }: Stage): Promise<void> => (await testbed.daemon()).toggleLending();
 
 const PHASES = [
   { name: 'revoked', begin: toggleLending, borrows: false },
@@ -42,9 +42,6 @@ const GAUGES: { what: string; slack: number; read: (job: ContextStatus, sample: 
 const roundsIn = (seconds: number): number[] => [
   ...Array(Math.max(MIN_ROUNDS, Math.round(seconds / ROUND_SECONDS))).keys(),
 ];
-
-const median = (values: number[]): number =>
-  values.some(isNaN) ? NaN : values.toSorted((a, b) => a - b)[values.length >> 1];
 
 /** Undefined while the daemon does not know the job. */
 function isBorrowing(sample?: Sample): boolean | undefined {

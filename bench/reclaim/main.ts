@@ -4,7 +4,7 @@ import { UserError } from '../../src/errors.js';
 import { script } from '../../src/paths.js';
 import { formatSize } from '../../src/sizes.js';
 import { table } from '../../src/text.js';
-import { mean } from '../measure.js';
+import { mean, median } from '../measure.js';
 import { budgetFor } from '../runner.js';
 import { cleanUpOnSignals, type Job, Testbed } from '../testbed.js';
 import { traceWorkload } from '../workloads.js';
@@ -53,8 +53,7 @@ for (const { trace, steadyMs, repeats } of BORROWERS) {
     heldBytes = owner.lentBytes - machine.gpus[DONOR].contextMemory;
     waits.push(owner.ms - alone.ms);
   }
-  waits.sort((a, b) => a - b);
-  const figures = [stepMs, (1000 * heldBytes) / machine.gpus[DONOR].hostRate, waits[PHASES >> 1], waits[PHASES - 1]];
+  const figures = [stepMs, (1000 * heldBytes) / machine.gpus[DONOR].hostRate, median(waits), Math.max(...waits)];
   rows.push([trace, formatSize(heldBytes), ...figures.map((ms) => ms.toFixed(0))]);
 }
 console.log(`Emulated clock. With no borrower the job fills its card in ${alone.ms.toFixed(0)} ms.\n${table(rows)}`);

@@ -5,12 +5,13 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import { jobEnvironment } from '../../src/cli/environment.js';
-import { startDaemon } from '../../src/daemon/process.js';
 import { emulatorEnvironment, loadMachine } from '../../src/emulator/index.js';
 import { UserError } from '../../src/errors.js';
 import { GiB, MiB } from '../../src/sizes.js';
 import { buildJob, Job } from '../chaos/job.js';
+import { startDaemon } from '../daemon.js';
 import { atLeast, atMost, type Finding, note } from '../findings.js';
+import { median } from '../measure.js';
 
 const SIDE_BY_SIDE = 8;
 /** A garbage collector gives memory back in its own time, and never to the byte. */
@@ -66,7 +67,6 @@ export async function crowd(
     megabytes = Math.max(megabytes, megabytesOf(daemon.pid));
     await sleep(500);
   }
-  scrapesMs.sort((a, b) => a - b);
   await Promise.all(jobs.map(end));
 
   await each(inAll, (index) => train(index).then(end));
@@ -79,8 +79,8 @@ export async function crowd(
       series.filter((line) => line.startsWith('huvm_job_info')).length,
       atOnce,
     ),
-    atMost('ms a scrape, the median', scrapesMs[scrapes >> 1], 100),
-    note('the slowest', scrapesMs[scrapes - 1]),
+    atMost('ms a scrape, the median', median(scrapesMs), 100),
+    note('the slowest', Math.max(...scrapesMs)),
     atMost("MB of the daemon's memory", megabytes, 500),
     atMost(
       `the same after ${inAll} more jobs (${atFirst.megabytes.toFixed(0)} at first)`,

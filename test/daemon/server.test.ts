@@ -1,8 +1,8 @@
 import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { expect, test } from 'vitest';
+import { startDaemon } from '../../bench/daemon.js';
 import { loadConfig } from '../../src/daemon/config.js';
-import { startDaemon } from '../../src/daemon/process.js';
 import { GiB } from '../../src/sizes.js';
 import { scratchFile } from '../support/replays.js';
 import { configFile, eventually, HUVM, JOB, machineFile, server, user } from '../support/server.js';

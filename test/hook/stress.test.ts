@@ -110,7 +110,7 @@ test('while the real daemon takes its leases back and grants them again, and whe
   const borrows = async () => (await status()).jobs[0].contexts[0].donors.some(({ heldBytes }) => heldBytes > 0);
   for (const lending of [true, false, true, false, true]) {
     await eventually(async () => expect(await borrows()).toBe(lending));
-    process.kill(daemon.pid, 'SIGUSR2');
+    daemon.toggleLending();
   }
   await daemon.stop('SIGKILL');
   expectIntact(await end());

@@ -4,8 +4,8 @@ import { once } from 'node:events';
 import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { expect, onTestFinished, vi } from 'vitest';
+import { startDaemon, type ChildSettings } from '../../bench/daemon.js';
 import { ask } from '../../src/daemon/client.js';
-import { startDaemon, type DaemonSettings } from '../../src/daemon/process.js';
 import { emulatorEnvironment, loadMachine, type EmulatorOptions } from '../../src/emulator/index.js';
 import { packageRoot } from '../../src/paths.js';
 import { MiB } from '../../src/sizes.js';
@@ -66,7 +66,7 @@ export function user(more: Record<string, string> = {}) {
 export const configFile = (config: object): string => scratchFile('config.json', JSON.stringify(config));
 
 /** An operator's daemon on an emulated machine, and a user whose jobs go to it. */
-export async function server(settings: Partial<DaemonSettings> = {}, file = machineFile()) {
+export async function server(settings: Partial<ChildSettings> = {}, file = machineFile()) {
   const [machine, socket] = [loadMachine(file), scratchFile('huvm.sock')];
   const onMachine = (options?: EmulatorOptions) => emulatorEnvironment(machine, `${socket}.state`, options);
   const daemon = await startDaemon({ socket, env: onMachine(), listen: '127.0.0.1:0', ...settings });
