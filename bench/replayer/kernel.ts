@@ -76,6 +76,10 @@ SPIN:
 /** More would only slow the driver's compiler. Beyond this, a trace's kernels share entry points. */
 const MAX_ENTRY_POINTS = 256;
 
+/** It keeps the namespaces of a C++ name, since a pager may go by them. Nothing else of a trace's text gets into PTX. */
+const entryName = (kernel: string, index: number): string =>
+  `${/^_ZN\w{0,10}/.exec(kernel)?.[0] ?? ''}huvm_replay_${index}`;
+
 const replayPtx = (names: readonly string[]): string =>
   `.version 7.0\n.target sm_60\n.address_size 64\n.global .align 16 .u64 last[2];\n${names.map(entryPoint).join('\n')}\n`;
 
@@ -100,7 +104,7 @@ export class ReplayKernels {
     private readonly driver: Driver,
     kernels: ReadonlySet<string>,
   ) {
-    const names = Array.from({ length: Math.min(kernels.size, MAX_ENTRY_POINTS) }, (_, i) => `huvm_replay_${i}`);
+    const names = [...kernels].slice(0, MAX_ENTRY_POINTS).map(entryName);
     const module = driver.cuModuleLoadData(replayPtx(names));
     const handles = names.map((name) => driver.cuModuleGetFunction(module, name));
     for (const kernel of kernels) this.functions.set(kernel, handles[this.functions.size % handles.length]);

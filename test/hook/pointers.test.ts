@@ -131,6 +131,25 @@ test.each([
   expect((await job.ended)[0]).toBe(status);
 });
 
+test.each([
+  ['_ZN2at6native19huvm_replay_publishEPf', 'huvm_replay_indirect', 0],
+  ['huvm_replay_publish', '_ZN2at6native20huvm_replay_indirectEPPf', 0],
+  ['huvm_replay_publish', '_ZN2at6native20huvm_replay_indirectEPf', 70],
+])("PyTorch's own kernels may build a table, but use one only if they declare it: %s, %s", async (a, b, status) => {
+  const job = boot(MACHINE).start(
+    ({ use, cu, alloc, replayKernel, MiB }, names) => {
+      use();
+      const [publish, follow] = names.map(replayKernel);
+      const [table, block] = [alloc(8), alloc(4 * MiB)];
+      publish.launch(0, 0, [table, 0, 0, 0], [block, 0, 0, 0]);
+      follow.launch(0, 0, [table, 4 * MiB, 0, 1]);
+      cu.CtxSynchronize();
+    },
+    { env: hooked({ HUVM_MODE: 'check' }), input: [a, b] },
+  );
+  expect((await job.ended)[0]).toBe(status);
+});
+
 test('a table in pinned host memory is read at each launch', async () => {
   const wrong = await boot(MACHINE).run(
     ({ use, cu, alloc, words, replayKernel, MiB }) => {

@@ -23,6 +23,8 @@ struct Launch {
   bool followsPointers = false;
   /// Its kernel is declared to take pointers to pointers.
   bool takesTable = false;
+  /// It also names the blocks that the relay gives it.
+  bool inherits = false;
   /// It may not finish until the job has made some later launch.
   bool mayWait = false;
 };

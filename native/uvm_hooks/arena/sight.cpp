@@ -56,7 +56,7 @@ const std::vector<std::uint64_t>& Sight::pin(const Launch& launch, Ticket& ticke
   }
   // The relay listens from the start, since the first eviction may come between a table's builder and its user.
   Relay::Blocks inherited = launch.followsPointers ? relay_.pass(own) : Relay::Blocks();
-  if (pager_.pressured() || config().check) {
+  if (launch.inherits && (pager_.pressured() || config().check)) {
     // The table may lie in a large workspace, where the relay does not look.
     if (launch.takesTable) addRecent(inherited);
     for (const CUdeviceptr address : inherited) {

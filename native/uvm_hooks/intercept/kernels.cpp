@@ -66,6 +66,8 @@ Kernel ask(Handle handle, CUresult (*getName)(const char**, Handle),
   // All ranks make their other collectives in one order, so those wait only for what came before.
   kernel.mayWait = kernel.isCollective && kernel.name.find("SendRecv") != std::string::npos;
   kernel.takesTable = takesTable(kernel.name);
+  // PyTorch's own kernels declare their tables. They share small tensors all the time, such as a norm's statistics.
+  kernel.inherits = kernel.takesTable || !kernel.name.starts_with("_ZN2at6native");
   kernel.readable = named || !kernel.parameterBytes.empty();
   return kernel;
 }

@@ -24,6 +24,8 @@ struct Kernel {
   bool mayWait = false;
   /// One of its parameters points to pointers, to go by its name.
   bool takesTable = false;
+  /// False if it is known to use no table that another kernel has built.
+  bool inherits = true;
 };
 
 /// The first call for a handle asks the driver, which may load a module. So no other lock may be held.

@@ -41,6 +41,7 @@ Launch launchOf(const Kernel& kernel) {
   launch.followsPointers = kernel.followsPointers;
   launch.mayWait = kernel.mayWait;
   launch.takesTable = kernel.takesTable;
+  launch.inherits = kernel.inherits;
   launch.addresses.reserve(16);
   return launch;
 }
