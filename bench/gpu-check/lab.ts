@@ -1,6 +1,7 @@
 // Runs training jobs on the one real card. Each run happens once, however many checks ask for it.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { availableMemory } from 'node:process';
 import pLimit from 'p-limit';
 import { messageOf, UserError } from '../../src/errors.js';
 import { packageRoot, script } from '../../src/paths.js';
@@ -60,7 +61,7 @@ interface Part {
 
 const WATCH_MS = 200;
 /** Each holds about a GiB of host memory. */
-const MAX_WAITING_JOBS = 12;
+const MAX_WAITING_JOBS = Math.ceil(Math.min(availableMemory() / (4 * GiB), 24));
 /** What a crowded card has free, as a share of the job's peak. */
 const CROWDED_SHARE = 0.75;
 
@@ -156,11 +157,14 @@ export class Lab {
       }
     };
 
-    // The jobs start now, and get past their imports when the card is theirs.
     const use = async (testbed: Testbed): Promise<void> => {
-      const trainers = parts.map((part) => new Trainer(part.name, testbed, { ...this.jobFor(part), signal }));
+      const trainers: Trainer[] = [];
       try {
-        await Promise.all(trainers.map(({ ready }) => ready));
+        // Imports would slow a timed job down. They are done many at once, when no run is ready for the card.
+        await this.turns.take(Number.MAX_SAFE_INTEGER, true, () => {
+          trainers.push(...parts.map((part) => new Trainer(part.name, testbed, { ...this.jobFor(part), signal })));
+          return Promise.all(trainers.map(({ ready }) => ready));
+        });
         await this.turns.take(rank, spec.untimed === true, () => takeTurn(testbed, trainers));
       } catch (error) {
         scene.failure = messageOf(error);
