@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 if(HUVM_SANITIZE)
-  # A sanitizer calls dlsym before any code that it has instrumented can run.
-  list(FILTER sources EXCLUDE REGEX dlsym)
+  # A sanitizer calls dlsym before any code that it has instrumented can run, and must own the heap.
+  list(FILTER sources EXCLUDE REGEX "(dlsym|base/heap)[.]cpp$")
 endif()
 add_library(huvm SHARED ${sources})
 target_include_directories(huvm PRIVATE .)

@@ -61,7 +61,7 @@ CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
     allocation.extent.address = allocation.block->range->addresses.base() + offsetOf(allocation);
   }
   allocation.id = ++lastId_;
-  allocations_.emplace(allocation.extent.address, allocation);
+  allocations_.add(allocation);
   addLive(bytes);
   journal.add(Record::alloc, allocation.id, numberOf(stream), bytes, offsetOf(allocation));
 
@@ -130,7 +130,7 @@ void Arena::free(const Allocation& allocation, Stream* stream) {
   liveBytes -= allocation.extent.bytes;
   ++calls;
   journal.add(Record::free, allocation.id, numberOf(stream));
-  allocations_.erase(CUdeviceptr{allocation.extent.address});
+  allocations_.remove(allocation.extent.address);
 }
 
 void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
@@ -212,9 +212,9 @@ void Arena::releaseHolds(Lock& lock) {
 
 void Arena::showAll() {
   requireMemory();
-  for (const auto& [address, allocation] : allocations_) {
+  allocations_.forEach([&](const Allocation& allocation) {
     if (allocation.block) pager.show(*allocation.block);
-  }
+  });
 }
 
 void Arena::keepPaging(Stream* stream, CUevent stall, bool waited) {
@@ -243,7 +243,7 @@ void Arena::shareWith(CUdevice device) {
 void Arena::adoptPlanIfDue(Lock& lock) {
   if (!guide.isDue() || !holds.empty()) return;
   std::unordered_map<std::uint64_t, Block*> blocks;
-  for (const auto& [address, allocation] : allocations_) blocks.emplace(allocation.id, allocation.block.get());
+  allocations_.forEach([&](const Allocation& allocation) { blocks.emplace(allocation.id, allocation.block.get()); });
   guide.adopt([&](std::uint64_t id) { return blocks[id]; }, lock);
 }
 
@@ -270,7 +270,7 @@ bool Arena::tidy() {
 
 std::string Arena::snapshot() const {
   std::vector<const Allocation*> live;
-  for (const auto& [address, allocation] : allocations_) live.push_back(&allocation);
+  allocations_.forEach([&](const Allocation& allocation) { live.push_back(&allocation); });
   std::ranges::sort(live, {}, &Allocation::id);
   Writer writer;
   writer.number(Record::reset);

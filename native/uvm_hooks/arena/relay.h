@@ -21,7 +21,7 @@ class Relay {
   };
 
   /// Takes what a kernel's own arguments name, and gives the blocks that it inherits, the likeliest first.
-  Blocks pass(const Named& own);
+  Blocks pass(Named own);
 
  private:
   struct Entry {

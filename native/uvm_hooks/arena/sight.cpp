@@ -4,27 +4,17 @@
 #include <utility>
 
 #include "base/config.h"
-#include "base/sizes.h"
 
 namespace huvm {
-
-/// A kernel may be given a block's end, or its start less some padding. Nothing else lies within a page of a block.
-const Allocation* Sight::findNamed(CUdeviceptr address) const {
-  if (const Allocation* allocation = allocations_.holding(address)) return allocation;
-  for (const CUdeviceptr near : {address + kPageBytes / 2, address - kPageBytes / 2}) {
-    const Allocation* allocation = allocations_.holding(near);
-    if (allocation != nullptr && allocation->block) return allocation;
-  }
-  return nullptr;
-}
 
 void Sight::addRecent(Relay::Blocks& blocks) const {
   // More than one routine of a library works on.
   constexpr std::size_t kRecentBlocks = 16;
   std::vector<std::pair<std::uint64_t, CUdeviceptr>> named;
-  for (const auto& [address, allocation] : allocations_) {
-    if (allocation.block && allocation.block->lastKernel > 0) named.emplace_back(allocation.block->lastKernel, address);
-  }
+  allocations_.forEach([&](const Allocation& allocation) {
+    const Block* block = allocation.block.get();
+    if (block != nullptr && block->lastKernel > 0) named.emplace_back(block->lastKernel, allocation.extent.address);
+  });
   const auto end = named.begin() + static_cast<std::ptrdiff_t>(std::min(named.size(), kRecentBlocks));
   std::partial_sort(named.begin(), end, named.end(), std::greater());
   std::for_each(named.begin(), end, [&](const auto& entry) { blocks.push_back(entry.second); });
@@ -32,10 +22,12 @@ void Sight::addRecent(Relay::Blocks& blocks) const {
 
 const std::vector<std::uint64_t>& Sight::pin(const Launch& launch, Ticket& ticket) {
   names_.clear();
+  ++launches_;
   const auto isNew = [&](const Allocation* allocation) {
-    return allocation != nullptr && std::ranges::find(names_, allocation->id) == names_.end();
+    return allocation != nullptr && allocation->lastLaunch != launches_;
   };
   const auto name = [&](const Allocation& allocation) {
+    allocation.lastLaunch = launches_;
     names_.push_back(allocation.id);
     ticket.bytes += allocation.extent.bytes;
     if (!allocation.block) return;
@@ -43,11 +35,12 @@ const std::vector<std::uint64_t>& Sight::pin(const Launch& launch, Ticket& ticke
     ++allocation.block->pins;
   };
   Relay::Named own;
+  ticket.blocks.reserve(launch.addresses.size());
   if (launch.namesAll) {
-    for (const auto& [address, allocation] : allocations_) name(allocation);
+    allocations_.forEach(name);
   } else {
     for (const CUdeviceptr address : launch.addresses) {
-      const Allocation* allocation = findNamed(address);
+      const Allocation* allocation = allocations_.namedBy(address);
       if (!isNew(allocation)) continue;
       name(*allocation);
       if (allocation->mayBeTable) own.smallIds.push_back(allocation->id);
@@ -55,7 +48,7 @@ const std::vector<std::uint64_t>& Sight::pin(const Launch& launch, Ticket& ticke
     }
   }
   // The relay listens from the start, since the first eviction may come between a table's builder and its user.
-  Relay::Blocks inherited = launch.followsPointers ? relay_.pass(own) : Relay::Blocks();
+  Relay::Blocks inherited = launch.followsPointers ? relay_.pass(std::move(own)) : Relay::Blocks();
   if (launch.inherits && (pager_.pressured() || config().check)) {
     // The table may lie in a large workspace, where the relay does not look.
     if (launch.takesTable) addRecent(inherited);
@@ -65,8 +58,7 @@ const std::vector<std::uint64_t>& Sight::pin(const Launch& launch, Ticket& ticke
     }
   }
   if (launch.followsPointers) {
-    ++kernels_;
-    for (const auto& block : ticket.blocks) block->lastKernel = kernels_;
+    for (const auto& block : ticket.blocks) block->lastKernel = launches_;
   }
   std::ranges::sort(names_);
   return names_;
@@ -79,17 +71,17 @@ void Sight::tryIfNew(const Launch& launch, Ticket& ticket, Lock& lock) {
   awaitForTrial(Stream::jobWork(card_.context), lock);
   if (pager_.lookups > 0) return;
   tried_[launch.kernel] = ticket.onTrial = true;
-  for (const auto& [address, allocation] : allocations_) {
+  allocations_.forEach([&](const Allocation& allocation) {
     if (allocation.block && allocation.block->pins == 0) pager_.conceal(*allocation.block);
-  }
+  });
 }
 
 void Sight::concealAbsent() {
   if (pager_.lookups > 0 || std::exchange(evictionsSeen_, pager_.evictions()) == pager_.evictions()) return;
-  for (const auto& [address, allocation] : allocations_) {
+  allocations_.forEach([&](const Allocation& allocation) {
     Block* block = allocation.block.get();
     if (block != nullptr && block->pins == 0 && block->piecesOnCard < block->pieces.size()) pager_.conceal(*block);
-  }
+  });
 }
 
 void awaitForTrial(const Fences& work, Lock& lock) {

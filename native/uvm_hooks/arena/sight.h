@@ -26,7 +26,6 @@ class Sight {
   void concealAbsent();
 
  private:
-  [[nodiscard]] const Allocation* findNamed(CUdeviceptr address) const;
   /// Adds the blocks that kernels have named most recently, the latest first.
   void addRecent(Relay::Blocks& blocks) const;
 
@@ -34,7 +33,7 @@ class Sight {
   const Allocations& allocations_;
   Pager& pager_;
   Relay relay_;
-  std::uint64_t kernels_ = 0;
+  std::uint64_t launches_ = 0;
   std::vector<std::uint64_t> names_;
   /// By kernel.
   std::vector<bool> tried_;

@@ -74,7 +74,7 @@ Card Card::inspect(CUcontext context, int visibleDevices) {
   // Mapping costs the same for any size, so frames are as large as they can be while there are still hundreds.
   // What is free now may grow, once borrowers have left.
   const std::size_t scale = config().gpuMemory ? card.budgetBytes : std::max(card.budgetBytes, total / 8);
-  card.frameBytes = std::clamp(std::bit_floor(scale / 256), kPageBytes, 32 * kMiB);
+  card.frameBytes = std::clamp(std::bit_floor(scale / 256), kPageBytes, kMaxFrameBytes);
   return card;
 }
 

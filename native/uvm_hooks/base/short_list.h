@@ -10,6 +10,8 @@ namespace huvm {
 template <typename Item, std::size_t kShort>
 class ShortList {
  public:
+  using value_type = Item;
+
   void push_back(const Item& item) {
     if (long_.empty() && size_ < kShort) {
       short_[size_++] = item;

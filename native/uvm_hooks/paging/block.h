@@ -64,7 +64,7 @@ struct Block {
   Fences pending;
   /// On the pager's clock, which counts allocations and launches.
   std::uint64_t lastUse = 0;
-  /// When a kernel last named it, on a clock that counts kernels.
+  /// When a kernel last named it, on a clock that counts launches.
   std::uint64_t lastKernel = 0;
   /// How many launches that name it are between the hook and the driver. It does not move until they are through.
   int pins = 0;

@@ -12,6 +12,7 @@ namespace huvm {
 Frames::Price Frames::price(FrameId frame, std::size_t begin, std::size_t end) const {
   if (frame == kNoFrame || frames_[frame].reserved || frames_[frame].retired) return kNotForSale;
   Price price = kFree;
+  if (!isTaken(frame, begin, end)) return price;
   for (const Tenancy& tenancy : frames_[frame].tenancies) {
     if (!tenancy.live || tenancy.end <= begin || tenancy.begin >= end) continue;
     const Block& block = *tenancy.piece->block;
@@ -27,7 +28,7 @@ FrameId Frames::findFree(std::size_t begin, std::size_t end, bool onHost) const 
     const Frame& frame = frames_[id];
     if (frame.onHost != onHost || frame.claimedBytes + end - begin > card_.frameBytes) continue;
     if (best != kNoFrame && frame.claimedBytes <= frames_[best].claimedBytes) continue;
-    if (price(id, begin, end) == kFree) best = id;
+    if (!frame.retired && !isTaken(id, begin, end)) best = id;
   }
   return best;
 }
@@ -67,6 +68,7 @@ std::size_t Frames::chooseOffset(std::size_t bytes) const {
 }
 
 Piece* Frames::tenant(FrameId frame, std::size_t begin, std::size_t end) const {
+  if (!isTaken(frame, begin, end)) return nullptr;
   for (const Tenancy& tenancy : frames_[frame].tenancies) {
     if (tenancy.live && tenancy.end > begin && tenancy.begin < end) return tenancy.piece;
   }
@@ -94,9 +96,8 @@ FrameId Frames::addOnCard() {
   if (!hasRoomOn(card_.context, card_.frameBytes)) return kNoFrame;
   auto chunk = Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, card_.frameBytes, accessors_);
   if (!chunk) return kNoFrame;
-  frames_.push_back({std::move(chunk), false});
   ++filled_;
-  return id;
+  return add(std::move(chunk), false);
 }
 
 FrameId Frames::growOnHost() {
@@ -105,8 +106,13 @@ FrameId Frames::growOnHost() {
     say("the host has no memory left for data that does not fit on the card");
     throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
-  frames_.push_back({std::move(chunk), true});
   ++onHost_;
+  return add(std::move(chunk), true);
+}
+
+FrameId Frames::add(std::unique_ptr<Chunk> chunk, bool onHost) {
+  frames_.push_back({std::move(chunk), onHost});
+  taken_.emplace_back();
   return count() - 1;
 }
 
@@ -152,6 +158,7 @@ Fences Frames::claim(FrameId id, std::size_t begin, std::size_t end, Piece* piec
     }
   }
   tenancies.insert(at, {begin, end, true, piece, {}});
+  taken_[id] |= grainsOf(begin, end);
   frame.claimedBytes += end - begin;
   if (!frame.onHost) claimedOnCard_ += end - begin;
   return inherited;
@@ -162,6 +169,7 @@ void Frames::vacate(FrameId id, std::size_t begin, Fences lastUse) {
   Tenancy& tenancy = *std::ranges::find(frame.tenancies, begin, &Tenancy::begin);
   tenancy.live = false;
   tenancy.lastUse = std::move(lastUse);
+  taken_[id] &= ~grainsOf(begin, tenancy.end);
   frame.claimedBytes -= tenancy.end - begin;
   if (!frame.onHost) claimedOnCard_ -= tenancy.end - begin;
 }

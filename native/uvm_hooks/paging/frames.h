@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -24,6 +25,11 @@ class Frames {
   explicit Frames(const Card& card) : card_(card), accessors_{card.device} {}
 
   [[nodiscard]] Price price(FrameId frame, std::size_t begin, std::size_t end) const;
+  /// Whether a byte, or any of a stretch, has a tenant. Far quicker than its price.
+  [[nodiscard]] bool isTaken(FrameId frame, std::size_t at) const { return taken_[frame][at / kGrainBytes]; }
+  [[nodiscard]] bool isTaken(FrameId frame, std::size_t begin, std::size_t end) const {
+    return (taken_[frame] & grainsOf(begin, end)).any();
+  }
   /// Of the frames where the stretch is free, the fullest.
   [[nodiscard]] FrameId findFree(std::size_t begin, std::size_t end, bool onHost = false) const;
   [[nodiscard]] FrameId findCheapest(std::size_t begin, std::size_t end) const;
@@ -108,11 +114,19 @@ class Frames {
     std::vector<Tenancy> tenancies{};
   };
 
+  using Grains = std::bitset<kMaxFrameBytes / kGrainBytes>;
+
+  static Grains grainsOf(std::size_t begin, std::size_t end) {
+    return ~Grains() >> (kMaxFrameBytes - (end - begin)) / kGrainBytes << begin / kGrainBytes;
+  }
+  FrameId add(std::unique_ptr<Chunk> chunk, bool onHost);
   FrameId addOnCard();
 
   const Card& card_;
   Accessors accessors_;
   std::vector<Frame> frames_;
+  /// The live tenancies of each frame once more, in little enough memory to stay in the CPU's cache.
+  std::vector<Grains> taken_;
   std::size_t onCard_ = 0;
   std::size_t filled_ = 0;
   std::size_t onHost_ = 0;

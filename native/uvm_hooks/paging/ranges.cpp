@@ -13,14 +13,17 @@ bool isIdle(const Range& range) { return range.block == nullptr && range.planned
 Range& Ranges::create(std::size_t capacity, std::size_t offset) {
   auto range = std::make_unique<Range>(capacity, offset, card_.frameBytes);
   windowsSinceTrim_ += range->windows.size();
-  return *ranges_[capacity].emplace_back(std::move(range));
+  return *ranges_[capacity].emplace_back(Entry{std::move(range), kNoFrame, static_cast<std::uint32_t>(offset)}).range;
 }
 
 Range* Ranges::findIdle(std::size_t bytes, Frames::Price most) const {
+  const auto isTaken = [&](FrameId frame, std::size_t offset) {
+    return frames_.isTaken(frame, offset) || frames_.isTaken(frame, offset, std::min(offset + bytes, card_.frameBytes));
+  };
   Range* best = nullptr;
   for (auto size = ranges_.lower_bound(bytes); size != ranges_.end() && size->first <= bytes + bytes / 8; ++size) {
-    for (const auto& range : size->second) {
-      if (!isIdle(*range)) continue;
+    for (const auto& [range, frame, offset] : size->second) {
+      if (frame == kNoFrame || (most == Frames::kFree && isTaken(frame, offset)) || !isIdle(*range)) continue;
       const Frames::Price asked = price(*range, bytes, most);
       if (asked == Frames::kFree) return range.get();
       if (asked <= most) best = range.get(), most = asked - 1;
@@ -35,6 +38,7 @@ Frames::Price Ranges::price(const Range& range, std::size_t bytes, Frames::Price
   for (auto window = range.windows.begin(); bytes > 0 && price <= most; ++window, begin = 0) {
     if (window->frame == kNoFrame || frames_.onHost(window->frame)) return Frames::kNotForSale;
     const std::size_t end = std::min(begin + bytes, card_.frameBytes);
+    if (most == Frames::kFree && frames_.isTaken(window->frame, begin, end)) return Frames::kNotForSale;
     price = std::max(price, frames_.price(window->frame, begin, end));
     bytes -= end - begin;
   }
@@ -48,6 +52,9 @@ void Ranges::map(Range& range, std::size_t index, FrameId frame) {
   if (window.frame != frame) window = {};
   const Extent extent{range.addresses.base() + index * card_.frameBytes, card_.frameBytes};
   window = {frame, std::make_unique<Mapping>(extent, frames_.chunk(frame).handle(), accessors_)};
+  if (index > 0) return;
+  const auto isThis = [&](const Entry& entry) { return entry.range.get() == &range; };
+  std::ranges::find_if(ranges_[range.capacity], isThis)->firstFrame = frame;
 }
 
 void Ranges::hide(const std::function<bool(FrameId)>& isLeaving) {
@@ -63,8 +70,9 @@ void Ranges::restore() {
     return window.frame != kNoFrame && !window.mapping && frames_.isRetired(window.frame);
   };
   for (auto& [capacity, ranges] : ranges_) {
-    std::erase_if(ranges, [&](const auto& range) {
-      return isIdle(*range) && std::ranges::any_of(range->windows, isGone) && range->used.passed();
+    std::erase_if(ranges, [&](const Entry& entry) {
+      const Range& range = *entry.range;
+      return isIdle(range) && std::ranges::any_of(range.windows, isGone) && range.used.passed();
     });
   }
   forEach([&](Range& range) {
@@ -95,7 +103,7 @@ std::vector<Block*> Ranges::blocks() const {
 
 void Ranges::forEach(const std::function<void(Range&)>& visit) const {
   for (const auto& [capacity, ranges] : ranges_) {
-    for (const auto& range : ranges) visit(*range);
+    for (const Entry& entry : ranges) visit(*entry.range);
   }
 }
 
@@ -104,8 +112,9 @@ void Ranges::trim() {
   if (windowsSinceTrim_ < 4096 + 16 * frames_.limit()) return;
   windowsSinceTrim_ = 0;
   for (auto& [capacity, ranges] : ranges_) {
-    std::erase_if(ranges, [](const auto& range) {
-      return !std::exchange(range->recent, false) && isIdle(*range) && range->used.passed();
+    std::erase_if(ranges, [](const Entry& entry) {
+      Range& range = *entry.range;
+      return !std::exchange(range.recent, false) && isIdle(range) && range.used.passed();
     });
   }
   std::erase_if(ranges_, [](const auto& entry) { return entry.second.empty(); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -31,6 +32,13 @@ class Ranges {
   void trim();
 
  private:
+  /// A search passes over most ranges because their first frame is taken, and learns that without visiting them.
+  struct Entry {
+    std::unique_ptr<Range> range;
+    FrameId firstFrame;
+    std::uint32_t offset;
+  };
+
   void forEach(const std::function<void(Range&)>& visit) const;
   [[nodiscard]] Frames::Price price(const Range& range, std::size_t bytes, Frames::Price most) const;
 
@@ -38,7 +46,7 @@ class Ranges {
   const Frames& frames_;
   Accessors accessors_;
   /// By capacity, then oldest first. Taking the first that is free makes each step choose as the last one did.
-  std::map<std::size_t, std::vector<std::unique_ptr<Range>>> ranges_;
+  std::map<std::size_t, std::vector<Entry>> ranges_;
   std::size_t windowsSinceTrim_ = 0;
 };
 

@@ -15,8 +15,7 @@ void Extents::give(Extent extent, Fences lastUse) {
 
 std::optional<CUdeviceptr> Extents::take(std::size_t bytes) {
   while (true) {
-    const auto fit = bySize_.lower_bound({bytes, 0});
-    if (fit != bySize_.end()) return cut(fit, bytes).address;
+    if (const auto whole = fit(bytes)) return cut(*whole, bytes).address;
     if (returned_.empty()) return std::nullopt;
     reuseOldest();
   }
@@ -27,8 +26,8 @@ std::vector<Extent> Extents::takeScattered(std::size_t bytes) {
   while (!returned_.empty() && (readyBytes_ < bytes || returned_.front().lastUse.knownPassed())) reuseOldest();
   std::vector<Extent> extents;
   while (bytes > 0) {
-    const auto fit = bySize_.lower_bound({std::min(bytes, bySize_.rbegin()->first), 0});
-    extents.push_back(cut(fit, std::min(bytes, fit->first)));
+    const std::size_t most = std::min(bytes, bySize_.back().first.first);
+    extents.push_back(cut(*fit(most), most));
     bytes -= extents.back().bytes;
   }
   return extents;
@@ -36,9 +35,9 @@ std::vector<Extent> Extents::takeScattered(std::size_t bytes) {
 
 bool Extents::withdraw(Extent extent) {
   while (!returned_.empty()) reuseOldest();
-  const auto found = bySize_.find({extent.bytes, extent.address});
-  if (found == bySize_.end()) return false;
-  cut(found, extent.bytes);
+  const auto* found = byAddress_.around(extent.address).first;
+  if (found == nullptr || *found != std::pair(extent.address, extent.bytes)) return false;
+  cut(extent, extent.bytes);
   return true;
 }
 
@@ -49,19 +48,14 @@ void Extents::reuseOldest() {
 }
 
 void Extents::insert(Extent extent) {
-  if (const auto next = byAddress_.find(extent.address + extent.bytes); next != byAddress_.end()) {
-    extent.bytes += next->second;
-    erase({next->first, next->second});
-  }
-  if (auto previous = byAddress_.lower_bound(extent.address); previous != byAddress_.begin()) {
-    --previous;
-    if (previous->first + previous->second == extent.address) {
-      extent = {previous->first, previous->second + extent.bytes};
-      erase({previous->first, previous->second});
-    }
-  }
-  byAddress_.emplace(extent.address, extent.bytes);
-  bySize_.emplace(extent.bytes, extent.address);
+  const auto [before, after] = byAddress_.around(extent.address);
+  const std::size_t below = before != nullptr && before->first + before->second == extent.address ? before->second : 0;
+  const std::size_t above = after != nullptr && after->first == extent.address + extent.bytes ? after->second : 0;
+  if (below > 0) erase({extent.address - below, below});
+  if (above > 0) erase({extent.address + extent.bytes, above});
+  extent = {extent.address - below, below + extent.bytes + above};
+  byAddress_.insert(extent.address, extent.bytes);
+  bySize_.insert({extent.bytes, extent.address}, {});
   readyBytes_ += extent.bytes;
 }
 
@@ -71,8 +65,12 @@ void Extents::erase(Extent extent) {
   readyBytes_ -= extent.bytes;
 }
 
-Extent Extents::cut(std::set<std::pair<std::size_t, CUdeviceptr>>::iterator from, std::size_t bytes) {
-  const Extent whole{from->second, from->first};
+std::optional<Extent> Extents::fit(std::size_t bytes) const {
+  const auto* found = bySize_.around({bytes, 0}).second;
+  return found != nullptr ? std::optional(Extent{found->first.second, found->first.first}) : std::nullopt;
+}
+
+Extent Extents::cut(Extent whole, std::size_t bytes) {
   erase(whole);
   if (whole.bytes > bytes) insert({whole.address + bytes, whole.bytes - bytes});
   spareBytes_ -= bytes;

@@ -2,11 +2,12 @@
 
 #include <cstddef>
 #include <deque>
-#include <map>
 #include <optional>
-#include <set>
+#include <utility>
+#include <variant>
 #include <vector>
 
+#include "base/flat_map.h"
 #include "transfer/stream.h"
 
 namespace huvm {
@@ -39,10 +40,12 @@ class Extents {
   void reuseOldest();
   void insert(Extent extent);
   void erase(Extent extent);
-  Extent cut(std::set<std::pair<std::size_t, CUdeviceptr>>::iterator from, std::size_t bytes);
+  /// The smallest stretch that is large enough.
+  [[nodiscard]] std::optional<Extent> fit(std::size_t bytes) const;
+  Extent cut(Extent whole, std::size_t bytes);
 
-  std::map<CUdeviceptr, std::size_t> byAddress_;
-  std::set<std::pair<std::size_t, CUdeviceptr>> bySize_;
+  FlatMap<CUdeviceptr, std::size_t> byAddress_;
+  FlatMap<std::pair<std::size_t, CUdeviceptr>, std::monostate> bySize_;
   std::deque<Returned> returned_;
   Fences hazards_;
   std::size_t readyBytes_ = 0;
