@@ -24,6 +24,11 @@ describe.each(bundledTraces())('%s at 1.5x', (name) => {
   });
 });
 
+test('a job that fits stops making mapping calls, even if its sizes take turns', async () => {
+  const result = await replayPaged('bert', { machine: 'h200', oversubscription: 0.5, warmup: 1 });
+  expect(result).toMatchObject({ verified: true, faults: 0, mappingCalls: 0 });
+});
+
 test('donors serve a job whose CUDA_VISIBLE_DEVICES names one GPU', async () => {
   const { verified, bytes } = await replayPaged('vgg16', { donors: 3, env: { CUDA_VISIBLE_DEVICES: '5' } });
   expect(verified).toBe(true);

@@ -13,7 +13,8 @@ bool isIdle(const Range& range) { return range.block == nullptr && range.planned
 Range& Ranges::create(std::size_t capacity, std::size_t offset) {
   auto range = std::make_unique<Range>(capacity, offset, card_.frameBytes);
   windowsSinceTrim_ += range->windows.size();
-  return *ranges_[capacity].emplace_back(Entry{std::move(range), kNoFrame, static_cast<std::uint32_t>(offset)}).range;
+  Entry entry{std::move(range), kNoFrame, static_cast<std::uint32_t>(offset), created_++};
+  return *ranges_[capacity].emplace_back(std::move(entry)).range;
 }
 
 Range* Ranges::findIdle(std::size_t bytes, Frames::Price most) const {
@@ -21,12 +22,16 @@ Range* Ranges::findIdle(std::size_t bytes, Frames::Price most) const {
     return frames_.isTaken(frame, offset) || frames_.isTaken(frame, offset, std::min(offset + bytes, card_.frameBytes));
   };
   Range* best = nullptr;
+  std::uint64_t oldestFree = created_;
   for (auto size = ranges_.lower_bound(bytes); size != ranges_.end() && size->first <= bytes + bytes / 8; ++size) {
-    for (const auto& [range, frame, offset] : size->second) {
+    for (const auto& [range, frame, offset, serial] : size->second) {
+      if (serial > oldestFree) break;
       if (frame == kNoFrame || (most == Frames::kFree && isTaken(frame, offset)) || !isIdle(*range)) continue;
       const Frames::Price asked = price(*range, bytes, most);
-      if (asked == Frames::kFree) return range.get();
-      if (asked <= most) best = range.get(), most = asked - 1;
+      if (asked > most) continue;
+      best = range.get();
+      most = excess(asked, 1);
+      if (asked == Frames::kFree) oldestFree = serial;
     }
   }
   return best;

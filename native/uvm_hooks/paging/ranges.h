@@ -17,7 +17,8 @@ class Ranges {
   Ranges(const Card& card, const Frames& frames) : card_(card), frames_(frames), accessors_{card.device} {}
 
   Range& create(std::size_t capacity, std::size_t offset);
-  /// The cheapest idle range for a block, among those outside the plan whose frames cost at most `most`.
+  /// The cheapest idle range for a block, among those outside the plan whose frames cost at most `most`. Of free ones it
+  /// takes the oldest, so that each step chooses as the last one did, whatever ranges have been added since.
   [[nodiscard]] Range* findIdle(std::size_t bytes, Frames::Price most) const;
   /// Shows `frame` as the range's `index`th. If another was there, the range's launches must be done.
   void map(Range& range, std::size_t index, FrameId frame);
@@ -37,6 +38,7 @@ class Ranges {
     std::unique_ptr<Range> range;
     FrameId firstFrame;
     std::uint32_t offset;
+    std::uint64_t serial;
   };
 
   void forEach(const std::function<void(Range&)>& visit) const;
@@ -45,8 +47,9 @@ class Ranges {
   const Card& card_;
   const Frames& frames_;
   Accessors accessors_;
-  /// By capacity, then oldest first. Taking the first that is free makes each step choose as the last one did.
+  /// By capacity, then oldest first.
   std::map<std::size_t, std::vector<Entry>> ranges_;
+  std::uint64_t created_ = 0;
   std::size_t windowsSinceTrim_ = 0;
 };
 
