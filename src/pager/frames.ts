@@ -1,8 +1,9 @@
 // Gives each piece of the step a frame for good. Pieces that are never on the card at the same time share frames, and
 // all of them stay mapped, so a steady step makes no mapping call.
+import { sum } from '../sum.js';
 import type { Eviction } from './evictions.js';
 import { cutIntoPieces, GRAIN_BYTES, type Stretch } from './pieces.js';
-import { type Block, lifeOf, type Span, type Step, withinPeriod } from './step.js';
+import { type Block, bytesOverTime, lifeOf, liveBytes, type Span, type Step, withinPeriod } from './step.js';
 import { grainsOf, Stay, Timetable } from './timetable.js';
 
 export interface Placement {
@@ -19,7 +20,7 @@ class Stays {
   constructor(
     private readonly block: Block,
     private readonly evictions: readonly Eviction[],
-    private readonly launches: number,
+    private readonly crowding: Float64Array,
   ) {}
 
   /** For bytes of the block from `begin` to `end`, which go by those in their middle. */
@@ -33,14 +34,18 @@ class Stays {
   }
 
   private between(absences: readonly Span[]): Stay {
-    const life = lifeOf(this.block, this.launches);
+    const launches = this.crowding.length;
+    const life = lifeOf(this.block, launches);
     const spans: Span[] = [];
     let from = life.from;
     for (const absence of absences.toSorted((a, b) => a.from - b.from)) {
       spans.push({ from, to: absence.from });
       from = absence.to;
     }
-    return new Stay([...spans, { from, to: life.to }].flatMap((span) => withinPeriod(span, this.launches)));
+    return new Stay(
+      [...spans, { from, to: life.to }].flatMap((span) => withinPeriod(span, launches)),
+      this.crowding,
+    );
   }
 }
 
@@ -123,21 +128,20 @@ class Packer {
   }
 
   /**
-   * Frames that are partly taken during the stay, and have `wanted` free or else `orBytes` anywhere. `opened` is the
-   * share of the stay for which one is still empty.
+   * Frames that are partly taken when the card is fullest, since a gap costs most then, and have `wanted` free or else
+   * `orBytes` anywhere. `opened` is the share of the stay for which one is still empty.
    */
   private findGaps(stay: Stay, wanted: Stretch, orBytes: number, useful: (gap: Stretch) => boolean) {
     const found: { frame: number; gaps: Stretch[]; opened: number }[] = [];
     if (stay.spans.length === 0) return found;
-    const [first, last] = [stay.spans[0].from, stay.spans[stay.spans.length - 1].to - 1];
+    const { fullest } = stay;
     const grains = grainsOf(wanted);
     for (let frame = this.frames.length - 1; frame >= 0 && found.length < MAX_CANDIDATES; frame--) {
-      const loads = this.loads[(frame / GROUP) | 0];
-      const load = Math.max(loads[first * GROUP + (frame % GROUP)], loads[last * GROUP + (frame % GROUP)]);
+      const load = this.loads[(frame / GROUP) | 0][fullest * GROUP + (frame % GROUP)];
       const spare = this.frameBytes - load * GRAIN_BYTES;
       if (load === 0 || spare < wanted.end - wanted.begin) continue;
       const timetable = this.frames[frame];
-      if (spare < orBytes && (timetable.isTaken(grains, first) || timetable.isTaken(grains, last))) continue;
+      if (spare < orBytes && timetable.isTaken(grains, fullest)) continue;
       const gaps = timetable.gaps(stay).filter(useful);
       if (gaps.length > 0) found.push({ frame, gaps, opened: stay.countOutside(timetable.used) / stay.launches });
     }
@@ -153,17 +157,23 @@ class Packer {
   }
 }
 
+export interface Packing {
+  /** For each block of the step. */
+  placements: Placement[];
+  frames: number;
+  /** For each launch, how many frames are in use beyond the limit. */
+  excess: number[];
+}
+
 /** Uses as many frames as it takes. The caller evicts more if that is too many. */
-export function assignFrames(
-  step: Step,
-  absences: readonly Eviction[],
-  frameBytes: number,
-): { placements: Placement[]; frames: number } {
+export function assignFrames(step: Step, absences: readonly Eviction[], frameBytes: number, limit: number): Packing {
   const launches = step.seconds.length;
   const byBlock = step.blocks.map((): Eviction[] => []);
   for (const absence of absences) if (absence.to > absence.from) byBlock[absence.block].push(absence);
+  const absent = bytesOverTime(launches, absences);
+  const crowding = liveBytes(step).map((bytes, at) => bytes - absent[at]);
   const queue = step.blocks.map((block, index) => {
-    const stays = new Stays(block, byBlock[index], launches);
+    const stays = new Stays(block, byBlock[index], crowding);
     const life = lifeOf(block, launches);
     return { block, index, stays, moves: Number(byBlock[index].length > 0), length: life.to - life.from };
   });
@@ -173,5 +183,7 @@ export function assignFrames(
   const packer = new Packer(launches, frameBytes);
   const placements = new Array<Placement>(queue.length);
   for (const { block, index, stays } of queue) placements[index] = packer.place(block, stays);
-  return { placements, frames: packer.frames.length };
+  const beyond = packer.frames.slice(limit);
+  const excess = step.seconds.map((_, at) => sum(beyond, (frame) => Number(frame.isUsed(at))));
+  return { placements, frames: packer.frames.length, excess };
 }

@@ -3,6 +3,27 @@
 import type { Eviction } from './evictions.js';
 import { bytesOverTime, liveBytes, modulo, type Span, type Step } from './step.js';
 
+/** The bytes a second that the pipe can be counted on for, and that it will not pass. */
+export interface Rates {
+  least: number;
+  most: number;
+}
+
+/** For each launch, the bytes that are through the pipe before it starts, given those that are ready and due by then. */
+function bytesSent(ready: Float64Array, due: Float64Array, seconds: readonly number[], rates: Rates): Float64Array {
+  const sent = due.slice();
+  for (let at = 1; at < sent.length; at++)
+    sent[at] = Math.max(
+      due[at],
+      Math.min(ready[at - 1], sent[at - 1] + rates.least * seconds[(at - 1) % seconds.length]),
+    );
+  // A stall costs the same whenever it comes, as long as the pipe stays busy. Taken early, it keeps the card from being
+  // full for long, and frames pack far better.
+  for (let at = sent.length - 2; at >= 0; at--)
+    sent[at] = Math.max(sent[at], Math.min(ready[at], sent[at + 1]) - rates.most * seconds[at % seconds.length]);
+  return sent;
+}
+
 /**
  * Sends items down one pipe as soon as each starts, in that order, while the launches run. A launch that the card has
  * no room for stalls until enough has been sent. Returns for how many launches each item lingers on the card.
@@ -11,31 +32,29 @@ function drain(
   items: readonly (Span & { bytes: number })[],
   seconds: readonly number[],
   room: Float64Array,
-  rate: number,
+  rates: Rates,
 ): number[] {
   const launches = seconds.length;
-  const starting = Array.from({ length: launches }, (): number[] => []);
-  items.forEach((item, index) => starting[modulo(item.from, launches)].push(index));
+  const starts = items.map(({ from }) => modulo(from, launches));
+  // The first lap fills the pipe, and the third lets the second end.
+  const ready = new Float64Array(3 * launches);
+  items.forEach(({ bytes }, index) => {
+    for (let at = starts[index]; at < ready.length; at += launches) ready[at] += bytes;
+  });
+  for (let at = 1; at < ready.length; at++) ready[at] += ready[at - 1];
+  const due = ready.map((bytes, at) => bytes - Math.max(0, room[at % launches]));
+  const sent = bytesSent(ready, due, seconds, rates);
+
   const lingers = items.map(() => 0);
-  const queue: { index: number; since: number }[] = [];
-  let [head, queued, sent] = [0, 0, 0];
-  const finish = (at: number): void => {
-    const { index, since } = queue[head++];
+  let [at, ahead] = [launches, ready[launches - 1]];
+  for (const index of [...items.keys()].sort((a, b) => starts[a] - starts[b])) {
     const { from, to, bytes } = items[index];
-    // The first lap fills the pipe, and the third lets the second end.
-    if (Math.floor(since / launches) === 1) lingers[index] = Math.min(at - since, to - from);
-    queued -= bytes;
-    sent = Math.max(0, sent - bytes);
-  };
-  for (let at = 0; at < 3 * launches; at++) {
-    for (const index of starting[at % launches]) {
-      queue.push({ index, since: at });
-      queued += items[index].bytes;
-    }
-    while (head < queue.length && queued > room[at % launches]) finish(at);
-    sent += seconds[at % launches] * rate;
-    while (head < queue.length && sent >= items[queue[head].index].bytes) finish(at + 1);
-    if (head === queue.length) sent = 0;
+    const since = launches + starts[index];
+    at = Math.max(at, since);
+    // It is gone once all of it is through, or any of it has to be.
+    while (sent[at] < ahead + bytes && due[at] <= ahead) at++;
+    lingers[index] = Math.min(at - since, to - from);
+    ahead += bytes;
   }
   return lingers;
 }
@@ -44,15 +63,15 @@ function drain(
 export function allowForCopies(
   step: Step,
   evictions: readonly Eviction[],
-  budgetBytes: number,
-  rate: number,
+  room: Float64Array,
+  rates: Rates,
 ): Eviction[] {
   const { seconds } = step;
   const live = liveBytes(step);
   const roomWith = (absent: readonly Eviction[]): Float64Array =>
-    bytesOverTime(seconds.length, absent).map((bytes, at) => budgetBytes - live[at] + bytes);
+    bytesOverTime(seconds.length, absent).map((bytes, at) => room[at] - live[at] + bytes);
 
-  const writing = drain(evictions, seconds, roomWith(evictions), rate);
+  const writing = drain(evictions, seconds, roomWith(evictions), rates);
   const written = evictions.map((eviction, index) => ({ ...eviction, from: eviction.from + writing[index] }));
   // Fetching as late as will do is writing as early as can be, with time reversed.
   const mirrored = written.map(({ from, to, bytes, returns }) => ({
@@ -60,7 +79,7 @@ export function allowForCopies(
     to: -from,
     bytes: returns ? bytes : 0,
   }));
-  const fetching = drain(mirrored, seconds.toReversed(), roomWith(written).reverse(), rate);
+  const fetching = drain(mirrored, seconds.toReversed(), roomWith(written).reverse(), rates);
   return written.map((eviction, index) => ({
     ...eviction,
     to: eviction.to - (eviction.returns ? fetching[index] : 0),

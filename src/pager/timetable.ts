@@ -13,15 +13,24 @@ export class Stay {
   readonly words: number[] = [];
   readonly bits: number[] = [];
   readonly launches: number = 0;
+  /** The one of its launches at which the card is fullest. */
+  readonly fullest: number;
 
-  constructor(readonly spans: readonly Span[]) {
+  /** `crowding` is the bytes on the card at each launch. */
+  constructor(
+    readonly spans: readonly Span[],
+    crowding: Float64Array,
+  ) {
+    let fullest = spans.at(0)?.from ?? 0;
     for (const { from, to } of spans) {
+      for (let at = from; at < to; at++) if (crowding[at] > crowding[fullest]) fullest = at;
       this.launches += to - from;
       for (let word = from >> 5; word <= (to - 1) >> 5; word++) {
         this.words.push(word);
         this.bits.push(bitsOf(from, to, word));
       }
     }
+    this.fullest = fullest;
   }
 
   meets(launches: Int32Array): boolean {
@@ -83,6 +92,10 @@ export class Timetable {
       (this.bookings[word] ??= []).push({ bits: stay.bits[at], grains });
       for (let part = 0; part < MASK_WORDS; part++) all[MASK_WORDS * word + part] |= grains[part];
     });
+  }
+
+  isUsed(launch: number): boolean {
+    return (this.used[launch >> 5] & (1 << (launch & 31))) !== 0;
   }
 
   /** A quick test that rules most frames out: whether a piece that shares the frame has any of these grains then. */

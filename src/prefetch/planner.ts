@@ -1,6 +1,6 @@
 import { chooseEvictions } from '../pager/evictions.js';
-import { assignFrames, type Placement } from '../pager/frames.js';
-import { allowForCopies } from '../pager/residency.js';
+import { assignFrames, type Packing } from '../pager/frames.js';
+import { allowForCopies, type Rates } from '../pager/residency.js';
 import type { Resources } from '../pager/resources.js';
 import { liveBytes, type Step } from '../pager/step.js';
 import { chooseTiers, type Tiers } from '../pager/tiers.js';
@@ -8,66 +8,63 @@ import { findTrips } from '../pager/trips.js';
 import { sum } from '../sum.js';
 import { type Schedule, scheduleMoves } from './schedule.js';
 
-interface Packing {
-  /** For each block of the step. */
-  placements: Placement[];
-  frames: number;
-  /** The share of the room that had to be given up for the pieces to pack. */
-  lostShare: number;
-}
-
-export interface Layout extends Packing, Schedule {
+export interface Layout extends Omit<Packing, 'excess'>, Schedule {
   tiers: Tiers;
 }
 
 interface Approach {
   /** The share of the card that is left to pieces on their way, even when it is fullest. */
   headroom: number;
-  /** How far such pieces may fill it at first. */
-  lingerShare: number;
+  /** Whether to save fetches by evicting what is only waiting to be freed. */
+  thrifty: boolean;
 }
 
 const MAX_PACKINGS = 10;
+/** After this many, a shortage of frames is taken to be moving about, and room is given up throughout the step. */
+const LOCAL_PACKINGS = 2;
 /** Links never quite reach their rate, and a plan that counts on less leaves slack for that. */
 const RATE_MARGIN = 0.8;
+/** Launches may run slower than they were timed, and the links must not run out of copies then. */
+const BACKLOG_MARGIN = 1.6;
 /** However fast the links, each direction's copies get this share of the step, so that a late one stalls nothing. */
 const LEAST_COPY_SHARE = 0.25;
-/** Above the first, frames never pack. The others are tried while packing has cost more than `MUCH_ROOM`. */
-const LINGER_SHARES = [0.96, 0.93, 0.9];
-const MUCH_ROOM = 0.04;
-/** An excess of frames up to this share is the packing's own waste. More comes from pieces that linger. */
-const PACKING_WASTE = 0.02;
+/** A plan within this factor of the launches' own time has links that keep up. */
+const NEAR_NATIVE = 1.1;
 const HEADROOMS = [1 / 16, 1 / 8, 3 / 16, 1 / 4];
 
-/** The rate of all links together, given how the overflow will be shared among them. */
-function totalRate({ hostRate, donors }: Resources, overflowBytes: number): number {
+/** The rate of all links together: at least, given how the overflow will be shared among them, and at most. */
+function linkRates({ hostRate, donors }: Resources, overflowBytes: number): Rates {
   const lending = donors.filter(({ leaseBytes }) => leaseBytes > 0);
   const toHost = 1 - sum(lending, ({ leaseBytes }) => leaseBytes) / Math.max(overflowBytes, 1);
   const peerRate = Math.max(hostRate, ...lending.map(({ rate }) => rate));
-  return toHost > 0 ? Math.min(peerRate, (hostRate + sum(lending, (donor) => donor.hostRate)) / toHost) : peerRate;
+  const shared = toHost > 0 ? (hostRate + sum(lending, (donor) => donor.hostRate)) / toHost : Infinity;
+  return {
+    least: RATE_MARGIN * Math.min(peerRate, shared),
+    most: BACKLOG_MARGIN * (hostRate + sum(lending, ({ rate }) => rate)),
+  };
 }
 
-/** Frames never fill to the last byte, so this plans for less and less room until the pieces pack. */
-function pack(step: Step, resources: Resources, { headroom, lingerShare }: Approach): Packing | undefined {
+/** Frames never fill to the last byte, so this gives up room wherever they run short, until the pieces pack. */
+function pack(step: Step, resources: Resources, { headroom, thrifty }: Approach): Packing | undefined {
   const { frameBytes, hostLimitBytes, donors } = resources;
   // Small allocations may yet need another frame, and would spoil the plan by taking one of its own.
   const frames = resources.frames - Number(resources.frames > 64);
-  const peakBytes = liveBytes(step).reduce((most, bytes) => Math.max(most, bytes), 0);
-  const leastRoom = peakBytes + 2 * frameBytes - hostLimitBytes - sum(donors, ({ leaseBytes }) => leaseBytes);
-  let room = frames * frameBytes;
+  const live = liveBytes(step);
+  const peakBytes = live.reduce((most, bytes) => Math.max(most, bytes), 0);
+  const mostOverflow = Math.max(0, hostLimitBytes + sum(donors, ({ leaseBytes }) => leaseBytes) - 2 * frameBytes);
+  const { least, most } = linkRates(resources, peakBytes - frames * frameBytes);
+  let room = live.map(() => frames * frameBytes);
   for (let attempt = 0; attempt < MAX_PACKINGS; attempt++) {
-    const kept = (1 - headroom) * room;
-    const evictions = kept >= Math.min(peakBytes, leastRoom) && chooseEvictions(step, kept, frameBytes);
+    const overflow = live.map((bytes, at) => bytes - (1 - headroom) * room[at]);
+    if (overflow.some((bytes) => bytes > mostOverflow)) break;
+    const evictions = chooseEvictions(step, overflow, frameBytes, thrifty);
     if (!evictions) break;
     const unhurried = sum(evictions, ({ bytes }) => bytes) / (LEAST_COPY_SHARE * sum(step.seconds, Number));
-    const rate = Math.min(unhurried, RATE_MARGIN * totalRate(resources, peakBytes - room));
-    const absences = allowForCopies(step, evictions, lingerShare * room, rate);
-    const packed = assignFrames(step, absences, frameBytes);
-    if (packed.frames <= frames)
-      return { ...packed, lostShare: 1 - room / Math.min(frames * frameBytes, Math.max(room, peakBytes)) };
-    const excess = packed.frames - frames;
-    if (attempt < 2 && excess > PACKING_WASTE * frames) lingerShare -= (1.5 * excess) / frames;
-    else room = Math.min(room, peakBytes) - (excess + attempt) * frameBytes;
+    const absences = allowForCopies(step, evictions, room, { least: Math.min(unhurried, least), most });
+    const packed = assignFrames(step, absences, frameBytes, frames);
+    if (packed.frames <= frames) return packed;
+    const everywhere = attempt < LOCAL_PACKINGS ? 0 : packed.frames - frames + attempt - LOCAL_PACKINGS;
+    room = room.map((bytes, at) => Math.min(bytes, peakBytes) - Math.max(packed.excess[at], everywhere) * frameBytes);
   }
   return undefined;
 }
@@ -82,19 +79,18 @@ function layOut(step: Step, resources: Resources, approach: Approach): Layout | 
 
 /** Decides what goes where and when. Gives up if a single launch needs more than the card can hold. */
 export function planStep(step: Step, resources: Resources): Layout | undefined {
-  const [lingerShare, ...lesser] = LINGER_SHARES;
-  let best = layOut(step, resources, { headroom: 0, lingerShare });
-  for (const share of lesser) {
-    if (!best || best.lostShare <= MUCH_ROOM) break;
-    const layout = layOut(step, resources, { headroom: 0, lingerShare: share });
-    if (layout && layout.stepSeconds < best.stepSeconds) best = layout;
-  }
+  let approach: Approach = { headroom: 0, thrifty: true };
+  let best = layOut(step, resources, approach);
+  const improveBy = (change: Partial<Approach>): boolean => {
+    const layout = best && layOut(step, resources, { ...approach, ...change });
+    if (!best || !layout || layout.stepSeconds >= best.stepSeconds) return false;
+    [best, approach] = [layout, { ...approach, ...change }];
+    return true;
+  };
+  // Thrift can put a write at the last moment. Links that keep up have no need of it, and would stall for that alone.
+  if (best && best.stepSeconds < NEAR_NATIVE * sum(step.seconds, Number)) improveBy({ thrifty: false });
   // Around a peak there is room for copies to run ahead in. A card that is always full has none, unless more leaves.
   const alwaysFull = liveBytes(step).every((bytes) => bytes > resources.frames * resources.frameBytes);
-  for (const headroom of alwaysFull ? HEADROOMS : []) {
-    const layout = best && layOut(step, resources, { headroom, lingerShare });
-    if (!best || !layout || layout.stepSeconds >= best.stepSeconds) break;
-    best = layout;
-  }
+  for (const headroom of alwaysFull ? HEADROOMS : []) if (!improveBy({ headroom })) break;
   return best;
 }

@@ -90,6 +90,32 @@ test('copies hide behind the launches when the link has time for them', () => {
   expect(planStep(step, resourcesFor(step, 0.5)).stepSeconds).toBeCloseTo(0.08, 4);
 });
 
+/** The stack, with a launch at its peak that needs more, and a block whose last use is just before. */
+function spiked(layers) {
+  const step = stack(layers);
+  step.blocks.push({ bytes: 64 * MiB, uses: [layers - 1], dies: layers + 1 });
+  step.blocks.push({ bytes: 64 * MiB, uses: [layers], dies: layers + 1 });
+  return step;
+}
+const fetches = (layout) => layout.moves.flat().filter(({ to }) => to === CARD).length;
+
+test('a slow link is spared the fetch of what is only waiting to be freed', () => {
+  const step = spiked(40);
+  const layout = planStep(step, { ...resourcesFor(step, 0.5), hostRate: 5e9 });
+  expect(layout.moves.flat().length - 2 * fetches(layout)).toBeGreaterThanOrEqual((64 * MiB) / FRAME_BYTES);
+});
+
+test('a fast link does not stall a launch to save a fetch', () => {
+  const step = spiked(40);
+  expect(planStep(step, resourcesFor(step, 0.5)).stepSeconds).toBeCloseTo(0.08, 4);
+});
+
+test('a link that sets the pace carries only the overflow, and is hardly ever idle', () => {
+  const step = stack(40);
+  const layout = planStep(step, { ...resourcesFor(step, 0.5), hostRate: 2e9 });
+  expect(layout.stepSeconds).toBeLessThan((1.04 * 2 * 320 * MiB) / 2e9);
+});
+
 test('what fits in the leases goes there and nowhere else, and the rest makes the donors lanes', () => {
   const step = stack(40);
   expect(targets(planStep(step, resourcesFor(step, 0.5, [GiB])))).toEqual(new Set([CARD, FIRST_DONOR]));
