@@ -17,8 +17,8 @@ class Ranges {
   Ranges(const Card& card, const Frames& frames) : card_(card), frames_(frames), accessors_{card.device} {}
 
   Range& create(std::size_t capacity, std::size_t offset);
-  /// The cheapest idle range for a block, among those outside the plan whose frames cost at most `most`. Of free ones it
-  /// takes the oldest, so that each step chooses as the last one did, whatever ranges have been added since.
+  /// The cheapest idle range for a block, among those outside the plan whose frames cost at most `most`. Of free ones
+  /// it takes the oldest, so that each step chooses as the last one did, whatever ranges have been added since.
   [[nodiscard]] Range* findIdle(std::size_t bytes, Frames::Price most) const;
   /// Shows `frame` as the range's `index`th. If another was there, the range's launches must be done.
   void map(Range& range, std::size_t index, FrameId frame);
