@@ -10,6 +10,8 @@ const PAGE_SHIFT = 18;
 const THREADS = 512;
 /** A kernel that starts within this long of the last one's end was queued right behind it. */
 const BACK_TO_BACK_NS = 8000;
+/** Stamps count down through these. Two small ones side by side would read as an address, and name a block by chance. */
+const STAMPS = { first: 2 ** 32 - 1, last: 2 ** 31 };
 
 /**
  * Thread block `i` takes entry `i`: { u64 address, u64 bytes, u32 expect, u32 write }. The first word of page `p` must
@@ -136,7 +138,7 @@ export class ReplayKernels {
       this.setLong(at, allocation.address);
       this.setLong(at + 2, allocation.bytes);
       this.words[at + 4] = allocation.stamp;
-      this.lastStamp = (this.lastStamp % 0xffffffff) + 1;
+      this.lastStamp = this.lastStamp > STAMPS.last ? this.lastStamp - 1 : STAMPS.first;
       this.words[at + 5] = allocation.stamp = this.lastStamp;
       at += ENTRY_WORDS;
     }

@@ -3,8 +3,9 @@ import { Testbed } from '../../bench/testbed.js';
 import { bundledTraces } from '../../bench/traces.js';
 import { replayerCommand, traceWorkload } from '../../bench/workloads.js';
 import { loadMachine } from '../../src/emulator/index.js';
-import { MiB } from '../../src/sizes.js';
-import { replayPaged, scratchFile, smallTrace } from '../support/replays.js';
+import { GiB, MiB } from '../../src/sizes.js';
+import { readTrace } from '../../src/trace/read.js';
+import { HUVM, replayPaged, runBesideDaemon, scratchFile, smallTrace } from '../support/replays.js';
 
 const machine = loadMachine('h200');
 
@@ -48,6 +49,21 @@ test('the replayer reports wrong pages, and fails, when a wait between its own s
   const replay = (ignoreWaits) => Testbed.with({ machine, emulator: { ignoreWaits } }, (bed) => bed.run({ command }));
   expect((await replay(false)).failure).toBeUndefined();
   expect((await replay(true)).failure).toMatch(/status 1: replayer: \d+ pages held the wrong data/);
+});
+
+test("the replayer's stamps never name a block that the trace does not", async () => {
+  // Small stamps would point just past a multiple of 4 GiB, and the idle block holds one. A recording folds repeats, so
+  // the kernels keep changing.
+  const ids = Array.from({ length: 150 }, (_, index) => index + 1);
+  const launches = Array.from({ length: 450 }, (_, index) => `launch 0 ${ids} kernel${Math.floor(index ** 0.5)} 10`);
+  const allocs = [`alloc 0 0 ${5 * GiB}`, ...ids.map((id) => `alloc 0 ${id} ${2 * MiB}`)];
+  const replay = replayerCommand(scratchFile('idle.trace', [...allocs, ...launches].join('\n')));
+  const recorded = scratchFile('recorded.trace');
+  const { failure } = await runBesideDaemon({ command: [...HUVM, 'run', '--record', recorded, '--', ...replay] });
+  expect(failure).toBeUndefined();
+  const { setup, repeat } = readTrace(recorded);
+  const named = [...setup, ...repeat].filter(({ type }) => type === 'launch').map(({ names }) => names.length);
+  expect(new Set(named)).toEqual(new Set([ids.length]));
 });
 
 test('a job runs to a verified end when its daemon is killed in mid-run', async () => {
