@@ -12,6 +12,8 @@ export const packageRoot = findRoot(import.meta.dirname);
 export const script = (path: string): string => join(packageRoot, 'dist', path);
 
 export const hookLibrary = join(packageRoot, 'build/lib/libhuvm.so');
+/** The same hook, which also checks its locks and invariants after every call. */
+export const auditedHookLibrary = join(packageRoot, 'build/lib/libhuvm-audited.so');
 export const addonLibrary = join(packageRoot, 'build/lib/addon.node');
 /** Holds the stand-ins for libcuda.so.1 and libnvidia-ml.so.1, and nothing else. */
 export const emulatorFolder = join(packageRoot, 'build/emulator');

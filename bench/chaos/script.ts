@@ -97,7 +97,7 @@ class Author {
   private settings(): Settings {
     return {
       gpuMemory: this.dice.pick([undefined, 32 * MiB, 48 * MiB, 64 * MiB]),
-      policy: this.dice.pick(['full', 'full', 'full', 'one-stage', 'demand-peer']),
+      policy: this.dice.pick(['full', 'full', 'full', 'one-playground', 'demand-peer']),
       weight: this.dice.pick([1, 1, 3]),
       writeThrough: this.dice.below(5) === 0,
     };

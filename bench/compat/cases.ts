@@ -71,6 +71,8 @@ export const CASES: Record<string, Case> = {
   'grad-scaler': row('fp16 with a GradScaler', 'torch_kernels.py grad_scaler'),
   'cudnn-benchmark': row('`cudnn.benchmark`', 'torch_kernels.py cudnn_benchmark'),
   linalg: row('batched `torch.linalg`', 'torch_kernels.py linalg'),
+  experts: row('experts, with `grouped_mm`', 'torch_kernels.py experts'),
+  'experts-keep': row('the same, `--allocator keep`', 'torch_kernels.py experts', KEEP),
   lstm: row('an LSTM', 'torch_kernels.py lstm'),
   'data-loader': row('a DataLoader with workers and pinned memory', 'torch_loops.py data_loader'),
   'side-stream': row('a prefetching side stream', 'torch_loops.py side_stream'),
@@ -88,9 +90,11 @@ export const CASES: Record<string, Case> = {
     hook: { mode: 'in-place' },
     inPlace: true,
   }),
-  'chase-check': row('chasing old pointers, `--mode check`', 'chase.cu', {
-    hook: { mode: 'check' },
-    stopsAt: 'chasePointers',
+  'chase-check': row('chasing old pointers, `--mode check`', 'chase.cu', { hook: { mode: 'check' } }),
+  chase: row('chasing old pointers, in the default mode', 'chase.cu'),
+  'device-updates': row('a graph whose node the GPU updates', 'device_updates.cu', { inPlace: true }),
+  trial: row('a pointer that a kernel wrote to a `__device__` variable', 'hidden.cu variable', {
+    stopsAt: 'addRemembered',
   }),
-  chase: row('chasing old pointers, in the default mode', 'chase.cu', { stopsAt: 'chasePointers' }),
+  guard: row('such a pointer, copied into a table after the trial', 'hidden.cu table', { stopsAt: 'addFromTable' }),
 };

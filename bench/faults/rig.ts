@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { jobEnvironment } from '../../src/cli/environment.js';
 import { emulatorEnvironment, loadMachine, type EmulatorOptions } from '../../src/emulator/index.js';
-import { packageRoot } from '../../src/paths.js';
+import { auditedHookLibrary, packageRoot } from '../../src/paths.js';
 import { formatSize, MiB } from '../../src/sizes.js';
 import { startDaemon, type DaemonProcess } from '../daemon.js';
 import { Dice } from '../dice.js';
@@ -84,6 +84,7 @@ export class Rig implements Machine {
     const env = {
       ...this.onMachine({ seed, fail: draw.fail, explain: true, ...emulator }),
       ...jobEnvironment({ ...draw.hook, socket, job: `seed${seed}`, quiet: true }, {}),
+      LD_PRELOAD: auditedHookLibrary,
       ...(draw.lockstep > 0 && { HUVM_LOCKSTEP: String(draw.lockstep) }),
       ...this.options.env,
     };

@@ -6,13 +6,14 @@ import { budgetFor } from '../runner.js';
 import { type Site, Testbed } from '../testbed.js';
 import { traceWorkload } from '../workloads.js';
 import { atLeast, atMost, failed, type Finding, holds, note, round } from '../findings.js';
+import { kernels } from './kernels.js';
 import type { Lab, Script } from './lab.js';
 import { REVOKE } from './revoke.js';
 import { DRIVER_SLACK_BYTES, driverBytesOf, parseHexFloat, sameLosses, type Run } from './run.js';
 import { SHARE } from './share.js';
 import { soak } from './soak.js';
 import { nativeOf } from './spec.js';
-import type { Scene } from './stage.js';
+import type { Scene } from './studio.js';
 import { SUSPEND } from './suspend.js';
 
 /**
@@ -105,6 +106,7 @@ async function prediction(lab: Lab, job: string, policy: 'demand' | 'full'): Pro
 }
 
 export const CHECKS: Record<string, Check> = {
+  kernels: (lab) => [kernels(lab)],
   crowded: (lab) => [crowded(lab)],
   host: (lab) => [
     beside(lab, 'resnet101:1.5', (run, native) => [

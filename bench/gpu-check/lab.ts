@@ -18,7 +18,7 @@ import { execute, type Job, type Outcome, Testbed } from '../testbed.js';
 import type { Finding } from '../findings.js';
 import { KEPT_LOG_LENGTH, type Run, summarize } from './run.js';
 import { JOBS, parseSpec, type Spec, tracedJob } from './spec.js';
-import { type Scene, Stage } from './stage.js';
+import { type Scene, Studio } from './studio.js';
 import { Trainer } from './trainer.js';
 import { Turns } from './turns.js';
 
@@ -43,7 +43,7 @@ interface Direction {
   freeShare?: number;
   /** Is added to the timeout. */
   extraSeconds?: number;
-  direct: (stage: Stage) => Promise<unknown>;
+  direct: (studio: Studio) => Promise<unknown>;
 }
 
 /** A check that steers ResNet-101. It must judge a scene that was cut short, too. */
@@ -143,11 +143,11 @@ export class Lab {
     const takeTurn = async (testbed: Testbed, trainers: Trainer[]): Promise<void> => {
       const timer = setTimeout(() => stop.abort(), 1000 * (this.options.timeout + extraSeconds)).unref();
       const release = freeBytes ? await crowdCard(freeBytes, signal) : undefined;
-      const stage = new Stage(scene, testbed, trainers, this.freeBytes, signal);
-      const watch = setInterval(() => (cardBytes = Math.max(cardBytes, stage.cardBytes() || 0)), WATCH_MS);
+      const studio = new Studio(scene, testbed, trainers, this.freeBytes, signal);
+      const watch = setInterval(() => (cardBytes = Math.max(cardBytes, studio.cardBytes() || 0)), WATCH_MS);
       const begun = performance.now();
       try {
-        await direct(stage);
+        await direct(studio);
       } finally {
         await Promise.allSettled(trainers.map((trainer) => trainer.finish()));
         clearInterval(watch);

@@ -4,7 +4,7 @@ import { atLeast, type Finding } from '../findings.js';
 import type { Script } from './lab.js';
 import { sameLosses, type Run } from './run.js';
 import { REFERENCE_STEPS } from './spec.js';
-import type { Sample, Scene, Stage } from './stage.js';
+import type { Sample, Scene, Studio } from './studio.js';
 
 const RETURNS = 20;
 /** Enough for a plan to take over. */
@@ -12,20 +12,20 @@ const MIN_STEPS = 12;
 
 const borrowedBytes = ({ jobs }: Sample): number => sum(jobs.revoked?.donors ?? [], ({ heldBytes }) => heldBytes);
 
-async function revokeUntil(stage: Stage, done: AbortSignal): Promise<void> {
-  const daemon = await stage.testbed.daemon();
-  const { figures } = stage.scene;
-  while (await stage.markWhen(`borrowed ${figures.returns}`, (sample) => borrowedBytes(sample) > 0, done)) {
+async function revokeUntil(studio: Studio, done: AbortSignal): Promise<void> {
+  const daemon = await studio.testbed.daemon();
+  const { figures } = studio.scene;
+  while (await studio.markWhen(`borrowed ${figures.returns}`, (sample) => borrowedBytes(sample) > 0, done)) {
     daemon.toggleLending();
     const isBack = (sample: Sample): boolean => sample.jobs.revoked !== undefined && borrowedBytes(sample) === 0;
-    if (await stage.markWhen(`returned ${figures.returns}`, isBack, done)) figures.returns++;
+    if (await studio.markWhen(`returned ${figures.returns}`, isBack, done)) figures.returns++;
     daemon.toggleLending();
   }
 }
 
-async function direct(stage: Stage): Promise<void> {
-  const [job] = stage.trainers;
-  const { figures } = stage.scene;
+async function direct(studio: Studio): Promise<void> {
+  const [job] = studio.trainers;
+  const { figures } = studio.scene;
   const done = new AbortController();
   figures.returns = 0;
   async function train(): Promise<void> {
@@ -36,7 +36,7 @@ async function direct(stage: Stage): Promise<void> {
       if (last) return;
     }
   }
-  await Promise.all([train().finally(() => done.abort()), revokeUntil(stage, done.signal)]);
+  await Promise.all([train().finally(() => done.abort()), revokeUntil(studio, done.signal)]);
 }
 
 const judge = ({ runs, figures }: Scene, native: Run): Finding[] => [

@@ -6,7 +6,7 @@ import { atLeast, atMost, type Finding, holds, note } from '../findings.js';
 import type { Script } from './lab.js';
 import { sameLosses, type Run } from './run.js';
 import { REFERENCE_STEPS } from './spec.js';
-import type { Sample, Scene, Stage } from './stage.js';
+import type { Sample, Scene, Studio } from './studio.js';
 
 /** Steps side by side: enough for plans to take over, and then enough for memory to go back. */
 const ROUNDS = { before: 8, after: 4 };
@@ -19,28 +19,28 @@ const STREAK = 5;
 const effortOf = ({ jobs: { busy } }: Sample): number =>
   busy ? busy.mappingCalls + busy.bytes.toHost + busy.bytes.fromHost : NaN;
 
-async function direct(stage: Stage): Promise<void> {
+async function direct(studio: Studio): Promise<void> {
   async function sideBySide(rounds: number): Promise<void> {
     for (let round = 0; round < rounds; round++) {
-      await Promise.all(stage.trainers.map((job) => job.advance()));
-      await stage.sample();
+      await Promise.all(studio.trainers.map((job) => job.advance()));
+      await studio.sample();
     }
   }
   // The first stretch builds the model.
   await sideBySide(1 + ROUNDS.before);
-  await stage.mark('idle');
+  await studio.mark('idle');
 
-  const [busy] = stage.trainers;
+  const [busy] = studio.trainers;
   const end = Date.now() + 1.2 * LIMIT_MS;
   const efforts: number[] = [];
   while (efforts.length < REFERENCE_STEPS - ROUNDS.before - ROUNDS.after && Date.now() < end) {
     await busy.advance();
-    efforts.push(effortOf(await stage.sample()));
+    efforts.push(effortOf(await studio.sample()));
     if (efforts.at(-1) === efforts.at(-2 * STREAK)) break;
   }
-  await stage.mark('waking');
+  await studio.mark('waking');
   await sideBySide(ROUNDS.after);
-  await stage.mark('awake');
+  await studio.mark('awake');
 }
 
 function judge({ runs: [busy, idler], marks: { idle, waking, awake } }: Scene, native: Run): Finding[] {

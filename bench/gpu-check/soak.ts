@@ -7,7 +7,7 @@ import { atLeast, atMost, type Finding, holds, note } from '../findings.js';
 import { median } from '../measure.js';
 import type { Script } from './lab.js';
 import { parseHexFloat, type Run, sameLosses } from './run.js';
-import type { Sample, Scene, Stage } from './stage.js';
+import type { Sample, Scene, Studio } from './studio.js';
 
 const NAME = 'soaked';
 const ENDLESS = '--pause=between-steps:--steps=1000000';
@@ -18,12 +18,12 @@ const MIN_ROUNDS = 3;
 const PATIENCE_MS = 5000;
 const MAX_DRIFT = 1.05;
 
-const toggleLending = async ({ testbed }: Stage): Promise<void> => (await testbed.daemon()).toggleLending();
+const toggleLending = async ({ testbed }: Studio): Promise<void> => (await testbed.daemon()).toggleLending();
 
 const PHASES = [
   { name: 'revoked', begin: toggleLending, borrows: false },
   { name: 'granted', begin: toggleLending, borrows: true },
-  { name: 'restarted', begin: ({ testbed }: Stage) => testbed.restartDaemon(), borrows: true },
+  { name: 'restarted', begin: ({ testbed }: Studio) => testbed.restartDaemon(), borrows: true },
 ];
 
 const readProc = ({ pid }: ContextStatus, file: string): string => readFileSync(`/proc/${pid}/${file}`, 'utf8');
@@ -50,18 +50,18 @@ function isBorrowing(sample?: Sample): boolean | undefined {
 }
 
 /** A native twin takes each step at the same time, so that its losses cost no run of their own. */
-const step = ({ trainers }: Stage): Promise<unknown> => Promise.all(trainers.map((trainer) => trainer.advance()));
+const step = ({ trainers }: Studio): Promise<unknown> => Promise.all(trainers.map((trainer) => trainer.advance()));
 
-async function train(stage: Stage, phase: (typeof PHASES)[number], label: string, end: number): Promise<void> {
-  const [trainer] = stage.trainers;
-  const { marks, figures } = stage.scene;
+async function train(studio: Studio, phase: (typeof PHASES)[number], label: string, end: number): Promise<void> {
+  const [trainer] = studio.trainers;
+  const { marks, figures } = studio.scene;
   const first = trainer.stretches.length;
   // The change comes in the middle of a step.
-  await Promise.all([step(stage), phase.begin(stage)]);
+  await Promise.all([step(studio), phase.begin(studio)]);
   for (const last = Math.max(end, Date.now()) + PATIENCE_MS; Date.now() < last;) {
-    await step(stage);
+    await step(studio);
     if (Date.now() < end) continue;
-    await stage.mark(label);
+    await studio.mark(label);
     if (isBorrowing(marks[label]) === phase.borrows) break;
   }
   const stepsMs = trainer.stretches.slice(first).map(({ from, to }) => to - from);
@@ -71,16 +71,16 @@ async function train(stage: Stage, phase: (typeof PHASES)[number], label: string
   if (job) for (const { what, read } of GAUGES) figures[`${label} ${what}`] = read(job, sample);
 }
 
-async function direct(stage: Stage, seconds: number): Promise<void> {
+async function direct(studio: Studio, seconds: number): Promise<void> {
   // The first stretch builds the model.
-  await step(stage);
-  await step(stage);
+  await step(studio);
+  await step(studio);
   const rounds = roundsIn(seconds);
   let end = Date.now();
   for (const round of rounds) {
     for (const phase of PHASES) {
       end += (1000 * seconds) / (rounds.length * PHASES.length);
-      await train(stage, phase, `${phase.name} ${round}`, end);
+      await train(studio, phase, `${phase.name} ${round}`, end);
     }
   }
 }
@@ -115,6 +115,6 @@ export const soak = (seconds: number): Script => ({
   // The peer has room for a part of the overflow, so that both tiers are in use.
   runs: { [NAME]: `resnet101:2:loopback=2g:unheard:${ENDLESS}`, twin: `resnet101:native:${ENDLESS}` },
   extraSeconds: seconds,
-  direct: (stage) => direct(stage, seconds),
+  direct: (studio) => direct(studio, seconds),
   judge: (scene, native) => judge(scene, native, seconds),
 });

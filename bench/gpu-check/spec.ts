@@ -13,6 +13,7 @@ export const JOBS: Record<string, string[]> = {
   bert: ['text.py', 'bert', '--steps=72'],
   'bert-random': ['text.py', 'bert', '--random-lengths', '--steps=36'],
   'resnet50-epochs': ['epochs.py', '--steps=72'],
+  experts: ['text.py', 'experts', '--steps=40'],
   tiny: ['tiny.py', '--steps=20'],
 };
 

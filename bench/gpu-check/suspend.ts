@@ -9,7 +9,7 @@ import { execute } from '../testbed.js';
 import { atMost, type Finding, holds, note, round } from '../findings.js';
 import type { Script } from './lab.js';
 import { DRIVER_SLACK_BYTES, driverBytesOf, sameLosses, type Run } from './run.js';
-import type { Scene, Stage } from './stage.js';
+import type { Scene, Studio } from './studio.js';
 import type { Stretch } from './trainer.js';
 
 const NAME = 'suspended';
@@ -21,39 +21,39 @@ const HELD_MS = 400;
 const REPORT_MS = 300;
 const COPY_FACTOR = 1.5;
 
-async function suspend(stage: Stage, label: string): Promise<void> {
-  await stage.mark(`${label} suspend`);
-  await ask(stage.testbed.socket, 'suspend', NAME);
+async function suspend(studio: Studio, label: string): Promise<void> {
+  await studio.mark(`${label} suspend`);
+  await ask(studio.testbed.socket, 'suspend', NAME);
   const patience = AbortSignal.timeout(PATIENCE_MS);
-  await stage.markWhen(`${label} suspended`, ({ jobs }) => jobs[NAME]?.state === 'suspended', patience);
+  await studio.markWhen(`${label} suspended`, ({ jobs }) => jobs[NAME]?.state === 'suspended', patience);
 }
 
-async function resume(stage: Stage, label: string): Promise<void> {
+async function resume(studio: Studio, label: string): Promise<void> {
   await setTimeout(HELD_MS);
-  await stage.mark(`${label} resume`);
-  await ask(stage.testbed.socket, 'resume', NAME);
+  await studio.mark(`${label} resume`);
+  await ask(studio.testbed.socket, 'resume', NAME);
 }
 
-async function direct(stage: Stage): Promise<void> {
-  const [job] = stage.trainers;
+async function direct(studio: Studio): Promise<void> {
+  const [job] = studio.trainers;
   const steps = async (count: number): Promise<void> => {
     for (let step = 0; step < count; step++) await job.advance();
   };
   await steps(4);
   const { lines } = await execute({
     command: [process.execPath, script('bench/gpu-check/pin.js')],
-    signal: stage.signal,
+    signal: studio.signal,
   });
-  stage.scene.figures.pinRate = Number(lines[0]);
+  studio.scene.figures.pinRate = Number(lines[0]);
 
   for (const label of AT_PEAK) {
     await setTimeout(REPORT_MS);
-    await suspend(stage, label);
-    await Promise.all([job.advance(), resume(stage, label)]);
+    await suspend(studio, label);
+    await Promise.all([job.advance(), resume(studio, label)]);
     await steps(2);
   }
   const running = job.advance();
-  await Promise.all([running.then(() => steps(3)), suspend(stage, 'running').then(() => resume(stage, 'running'))]);
+  await Promise.all([running.then(() => steps(3)), suspend(studio, 'running').then(() => resume(studio, 'running'))]);
 }
 
 const lengthOf = ({ from, to }: Stretch): number => to - from;

@@ -5,7 +5,16 @@ import random
 
 import torch
 from training import build, option_parser, train
-from transformers import BertConfig, BertForMaskedLM, GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
+from transformers import (
+    BertConfig,
+    BertForMaskedLM,
+    GPT2Config,
+    GPT2LMHeadModel,
+    LlamaConfig,
+    LlamaForCausalLM,
+    MixtralConfig,
+    MixtralForCausalLM,
+)
 
 
 def gpt2() -> torch.nn.Module:
@@ -30,11 +39,26 @@ def bert() -> torch.nn.Module:
     return BertForMaskedLM(config)
 
 
+def experts() -> torch.nn.Module:
+    """A small Mixtral. Its products go through `grouped_mm`, which builds a table of pointers for each launch."""
+    config = MixtralConfig(
+        num_hidden_layers=8,
+        hidden_size=1024,
+        intermediate_size=3584,
+        num_attention_heads=16,
+        num_key_value_heads=4,
+        use_cache=False,
+        experts_implementation="grouped_mm",
+    )
+    return MixtralForCausalLM(config).to(torch.bfloat16)
+
+
 # How to make each model, its batch, and the lengths that its steps take in turn.
 MODELS = {
     "gpt2": (gpt2, 16, [1024]),
     "llama": (llama, 4, [2048]),
     "bert": (bert, 32, [512, 384, 448, 320, 512, 416]),
+    "experts": (experts, 8, [1024]),
 }
 
 

@@ -23,7 +23,7 @@ export interface Trip {
   fetch?: Wait;
 }
 
-/** Bytes of a frame are free once `launch` is reached and their former tenants have been written out. */
+/** Bytes of a frame are free once `launch` is reached and their former occupants have been written out. */
 export interface Wait {
   launch: number;
   trips: Trip[];

@@ -2,20 +2,20 @@
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { buildJob } from '../../bench/chaos/job.js';
-import { Stage } from '../../bench/chaos/stage.js';
+import { Playground } from '../../bench/chaos/playground.js';
 import { crowd } from '../../bench/service/crowd.js';
 import { restarts } from '../../bench/service/restarts.js';
 import { scratchFile, smallTrace } from '../support/replays.js';
 
 test('jobs that come, go, stop and die leave no wrong byte, deadlock or memory, and the check can tell', async () => {
   const folder = dirname(scratchFile('none'));
-  const stage = new Stage({ program: buildJob(folder), folder: join(folder, 'stage'), patienceMs: 60_000 });
-  onTestFinished(() => stage.close());
+  const playground = new Playground({ program: buildJob(folder), folder: join(folder, 'playground'), patienceMs: 60_000 });
+  onTestFinished(() => playground.close());
   const verdicts = [];
-  for (const seed of [1, 2, 3, 4, 5]) verdicts.push(await stage.run(seed));
+  for (const seed of [1, 2, 3, 4, 5]) verdicts.push(await playground.run(seed));
   expect(verdicts.flatMap(({ failure, logs }) => (failure ? [failure, logs] : []))).toEqual([]);
   expect(verdicts.some(({ counts }) => counts['runs seen to borrow'] && counts['runs seen to reclaim'])).toBe(true);
-  expect((await stage.run(1, { ignoreWaits: true })).failure).toMatch(/wrong pages|failed with/);
+  expect((await playground.run(1, { ignoreWaits: true })).failure).toMatch(/wrong pages|failed with/);
 });
 
 test('replays verify while the daemon is killed and restarted', async () => {

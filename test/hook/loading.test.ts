@@ -4,10 +4,10 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { jobEnvironment } from '../../src/cli/environment.js';
 import { emulatorEnvironment, loadMachine } from '../../src/emulator/index.js';
-import { emulatorFolder, hookLibrary } from '../../src/paths.js';
+import { auditedHookLibrary, emulatorFolder, hookLibrary } from '../../src/paths.js';
 import { boot } from '../emulator/machine.js';
 import { scratchFile } from '../support/replays.js';
-import { compiled, hooked, hookedNames, MACHINE, sharedLibrary, standIn } from './support.js';
+import { compiled, hooked, hookedNames, PYTORCH_REPORT, MACHINE, sharedLibrary, standIn } from './support.js';
 
 const start = compiled('entry');
 const onEmulator = () => emulatorEnvironment(loadMachine('h200'), scratchFile('state'));
@@ -15,7 +15,7 @@ const onEmulator = () => emulatorEnvironment(loadMachine('h200'), scratchFile('s
 test('every way to the driver leads through the hook', async () => {
   const ways = ['linked', 'dlsym', 'dlsymDefault', 'dlsymNext', 'getProcAddress', 'getProcAddressV2', 'askedForItself'];
   expect(await start([], { ...onEmulator(), ...hooked() })()).toMatchObject({
-    ...Object.fromEntries(ways.map((way) => [way, hookLibrary])),
+    ...Object.fromEntries(ways.map((way) => [way, auditedHookLibrary])),
     notHooked: join(emulatorFolder, 'libcuda.so.1'),
     missing: '',
     perThread: 1,
@@ -75,6 +75,6 @@ test('a PyTorch job is told that its allocator was chosen for it, and no other j
 test('it exports only the hooked names, and needs neither the driver nor libstdc++', () => {
   const read = (tool: string, ...flags: string[]) => execFileSync(tool, [...flags, hookLibrary], { encoding: 'utf8' });
   const exported = read('nm', '--dynamic', '--defined-only').match(/\S+$/gm);
-  expect(exported?.toSorted()).toEqual([...hookedNames(), 'dlsym'].toSorted());
+  expect(exported?.toSorted()).toEqual([...hookedNames(), 'dlsym', PYTORCH_REPORT].toSorted());
   expect(read('readelf', '--dynamic')).not.toMatch(/libcuda|libstdc|libgcc/);
 });

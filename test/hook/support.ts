@@ -8,7 +8,7 @@ import { basename, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { compile } from '../../bench/compile.js';
-import { hookLibrary, packageRoot } from '../../src/paths.js';
+import { auditedHookLibrary, packageRoot } from '../../src/paths.js';
 import { decodeHookMessage, encodeLeases, encodeSynced, type Hello, type Stats } from '../../src/protocol/messages.js';
 import { decodeRecords, type HookRecord } from '../../src/protocol/records.js';
 import { readBodies } from '../../src/protocol/wire.js';
@@ -17,11 +17,14 @@ import { scratchFile } from '../support/replays.js';
 export const MACHINE = { gpus: [{ count: 3, memory: '256m' }], nvlink: { switchRate: '375GB' } };
 export const COMPILER = [process.env.CXX ?? 'c++', ['-std=c++20', `-I${join(packageRoot, 'native')}`]] as const;
 
+/** c10::reportMemoryUsageToProfiler. */
+export const PYTORCH_REPORT = '_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE';
+
 /** Set by scripts/sanitize, which has built the hook and the emulator with these. */
 const SANITIZERS = process.env.HUVM_TEST_SANITIZERS;
 export const sanitizerFlags = SANITIZERS ? [`-fsanitize=${SANITIZERS}`, '-fno-sanitize-recover=all'] : [];
 export const sanitized = SANITIZERS && {
-  LD_PRELOAD: join(packageRoot, `build-${SANITIZERS}/lib/libhuvm.so`),
+  LD_PRELOAD: join(packageRoot, `build-${SANITIZERS}/lib/libhuvm-audited.so`),
   LD_LIBRARY_PATH: join(packageRoot, `build-${SANITIZERS}/emulator`),
   ASAN_OPTIONS: 'verify_asan_link_order=0',
   TSAN_OPTIONS: `suppressions=${join(import.meta.dirname, 'races.txt')}`,
@@ -29,7 +32,7 @@ export const sanitized = SANITIZERS && {
 
 /** A job with a budget of 32 MiB, and no daemon unless `more` names one. */
 export const hooked = (more: Record<string, string> = {}) => ({
-  LD_PRELOAD: hookLibrary,
+  LD_PRELOAD: auditedHookLibrary,
   HUVM_SOCKET: scratchFile('nobody.sock'),
   HUVM_GPU_MEMORY: '32m',
   HUVM_HOST_MEMORY: '256m',

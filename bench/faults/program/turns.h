@@ -42,6 +42,11 @@ class Turns {
     lastLocked_ = mutex;
   }
 
+  /// The hook yields while it waits for another thread.
+  static void onYield() {
+    if (held_ == 0 && current_ != nullptr) current_->giveWayAt(current_->driverMutex_);
+  }
+
   static void afterUnlock(pthread_mutex_t* mutex) {
     if (--held_ == 0 && current_ != nullptr) current_->giveWayAt(mutex);
   }
@@ -90,4 +95,6 @@ extern "C" int pthread_mutex_unlock(pthread_mutex_t* mutex) {
   Turns::afterUnlock(mutex);
   return result;
 }
+
+extern "C" int sched_yield() noexcept { return Turns::onYield(), 0; }
 #endif

@@ -92,6 +92,15 @@ HUVM_CALL(cuGraphNodeGetType, CUgraphNode node, int* type) {
 HUVM_CALL(cuGraphKernelNodeGetParams_v2, CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* parameters) {
   given(parameters) = actionOf<Kernel>(node).describe();
 }
+HUVM_CALL(cuGraphKernelNodeGetAttribute, CUgraphNode node, int attribute, int* value) {
+  require(attribute == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, "the emulator has no such attribute");
+  given(value) = actionOf<Kernel>(node).deviceUpdatable ? 1 : 0;
+}
+HUVM_CALL(cuGraphKernelNodeSetAttribute, CUgraphNode node, int attribute, const int* value) {
+  require(attribute == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, "the emulator has no such attribute");
+  require(given(value) == 1, "a node cannot opt out");
+  actionOf<Kernel>(node).deviceUpdatable = true;
+}
 HUVM_CALL(cuGraphMemcpyNodeGetParams, CUgraphNode node, CUDA_MEMCPY3D* parameters) {
   given(parameters) = actionOf<CUDA_MEMCPY3D>(node);
 }

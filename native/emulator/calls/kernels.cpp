@@ -1,4 +1,4 @@
-// Any image loads, but only the replay kernel can be looked up in it.
+// Any image loads, but only the kernels that have stand-ins can be looked up in it.
 #include "emulator/driver/capture.h"
 #include "emulator/driver/entry.h"
 
@@ -13,7 +13,10 @@ Code& codeOf(void* handle, Kind kind) {
   return code;
 }
 
-void* add(Code code) { return driver().code.add(std::make_shared<Code>(std::move(code))); }
+void* add(Code code) {
+  const auto added = std::make_shared<Code>(std::move(code));
+  return added->handle = driver().code.add(added);
+}
 
 void unload(void* handle, Kind kind) {
   const Code* parent = &codeOf(handle, kind);
@@ -22,10 +25,10 @@ void unload(void* handle, Kind kind) {
 }
 
 void describeParameter(void* handle, Kind kind, std::size_t index, std::size_t* offset, std::size_t* bytes) {
-  codeOf(handle, kind);
-  require(index < kParameters.size(), "the kernel has no such parameter");
-  given(offset) = kParameters[index].offset;
-  if (bytes != nullptr) *bytes = kParameters[index].bytes;
+  const std::span<const Parameter> parameters = parametersOf(codeOf(handle, kind).name);
+  require(index < parameters.size(), "the kernel has no such parameter");
+  given(offset) = parameters[index].offset;
+  if (bytes != nullptr) *bytes = parameters[index].bytes;
 }
 
 void nameOf(void* handle, Kind kind, const char** name) { given(name) = codeOf(handle, kind).name.c_str(); }
@@ -73,6 +76,12 @@ HUVM_CALL(cuKernelGetFunction, void** function, void* kernel) {
   given(function) = lookUp(*code.parent, code.name, &driver().current());
 }
 
+HUVM_CALL(cuFuncGetModule, void** module, void* function) {
+  given(module) = codeOf(function, Kind::kFunction).parent->handle;
+}
+HUVM_CALL(cuKernelGetLibrary, void** library, void* kernel) {
+  given(library) = codeOf(kernel, Kind::kKernel).parent->handle;
+}
 HUVM_CALL(cuFuncGetName, const char** name, void* function) { nameOf(function, Kind::kFunction, name); }
 HUVM_CALL(cuKernelGetName, const char** name, void* kernel) { nameOf(kernel, Kind::kKernel, name); }
 HUVM_CALL(cuFuncGetParamInfo, void* function, std::size_t index, std::size_t* offset, std::size_t* bytes) {

@@ -49,7 +49,8 @@ std::uint32_t load(const Context& context, CUdeviceptr address) {
   return word;
 }
 
-void store(const Context& context, CUdeviceptr address, std::uint32_t word) {
+template <typename Value>
+void store(const Context& context, CUdeviceptr address, Value word) {
   touch({context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, false}, address, sizeof word,
         [&](Memory& memory, std::size_t offset, std::size_t bytes) { memory.storage.write(offset, &word, bytes); });
 }
@@ -105,6 +106,17 @@ HUVM_STREAM_CALL(cuStreamWriteValue32_v2, _ptsz, CUstream handle, CUdeviceptr ad
     return true;
   });
   state.workReleased.notify_all();
+}
+
+/// This wakes no wait.
+HUVM_STREAM_CALL(cuStreamWriteValue64_v2, _ptsz, CUstream handle, CUdeviceptr address, std::uint64_t value,
+                 unsigned flags) {
+  require(flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER && address % sizeof value == 0, "bad flags or alignment");
+  const auto stream = driver().stream(handle);
+  checkWord(stream->context, address);
+  Work work;
+  work.effect = [&context = stream->context, address, value] { store(context, address, value); };
+  driver().submit(*stream, std::move(work), driver().machine.costs.event);
 }
 
 }  // namespace huvm::emulator

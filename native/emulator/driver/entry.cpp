@@ -25,7 +25,7 @@ void injectFailure(std::string_view symbol) {
 
 /// The CUDA version from which a name means this symbol. For all other suffixes that was before any that huvm supports.
 int firstVersionOf(std::string_view symbol) {
-  static constexpr std::array<std::pair<std::string_view, int>, 15> kVersions{{
+  static constexpr std::array<std::pair<std::string_view, int>, 16> kVersions{{
       {"cuCtxCreate_v3", 11040},
       {"cuCtxCreate_v4", 12050},
       {"cuCtxGetDevice_v2", 13000},
@@ -41,6 +41,7 @@ int firstVersionOf(std::string_view symbol) {
       {"cuStreamGetCtx_v2", 12050},
       {"cuStreamWaitValue32_v2", 11070},
       {"cuStreamWriteValue32_v2", 11070},
+      {"cuStreamWriteValue64_v2", 11070},
   }};
   for (const auto& [name, version] : kVersions) {
     if (name == symbol) return version;

@@ -7,7 +7,15 @@ namespace {
 
 using Kind = Code::Kind;
 
-const void* bufferIn(void** extra) {
+constexpr std::array<Parameter, 4> kReplayParameters{{
+    {offsetof(ReplayArguments, errors), sizeof(ReplayArguments::errors)},
+    {offsetof(ReplayArguments, nanoseconds), sizeof(ReplayArguments::nanoseconds)},
+    {offsetof(ReplayArguments, count), sizeof(ReplayArguments::count)},
+    {offsetof(ReplayArguments, entries), sizeof(ReplayArguments::entries)},
+}};
+constexpr std::array<Parameter, 1> kScanParameters{{{0, sizeof(ScanArguments)}}};
+
+const void* bufferIn(void** extra, std::size_t expectedBytes) {
   const void* buffer = nullptr;
   std::size_t bytes = 0;
   for (; addressOf(extra[0]) != CU_LAUNCH_PARAM_END; extra += 2) {
@@ -18,14 +26,19 @@ const void* bufferIn(void** extra) {
       bytes = given(static_cast<const std::size_t*>(extra[1]));
     }
   }
-  require(bytes == sizeof(ReplayArguments), "the buffer is not of the size of the kernel's parameters");
+  require(bytes == expectedBytes, "the buffer is not of the size of the kernel's parameters");
   return buffer;
 }
 
 }  // namespace
 
+std::span<const Parameter> parametersOf(const std::string& kernel) {
+  if (kernel == kScanKernel) return kScanParameters;
+  return kReplayParameters;
+}
+
 void* lookUp(Code& parent, const std::string& name, Context* context) {
-  if (name.find(kReplayKernel) == std::string::npos) {
+  if (name.find(kReplayKernel) == std::string::npos && name != kScanKernel) {
     say("cannot run the kernel %s: only memory calls, copies and %s are emulated", name.c_str(), kReplayKernel);
     throw Refusal{CUDA_ERROR_NOT_FOUND, "no such kernel"};
   }
@@ -48,18 +61,24 @@ Kernel::Kernel(const CUDA_KERNEL_NODE_PARAMS& launch, Context& context) : launch
   require((launch.kernelParams == nullptr) != (launch.extra == nullptr), "arguments must come in one of the two forms");
 
   name_ = code.name;
+  argumentBytes_ = parametersOf(name_).back().offset + parametersOf(name_).back().bytes;
   launch_.ctx = context.handle();
   launch_.kern = code.kind == Kind::kKernel ? static_cast<CUkernel>(handle) : nullptr;
   if (launch_.kern != nullptr) launch_.func = static_cast<CUfunction>(lookUp(*code.parent, name_, &context));
   if (void** parameters = launch.kernelParams) {
-    for (const auto [offset, bytes] : kParameters) {
+    for (const auto [offset, bytes] : parametersOf(name_)) {
       std::memcpy(reinterpret_cast<char*>(&arguments_) + offset, &given(static_cast<const char*>(*parameters++)),
                   bytes);
     }
   } else {
-    std::memcpy(&arguments_, &given(static_cast<const char*>(bufferIn(&given(launch.extra)))), sizeof arguments_);
+    std::memcpy(&arguments_, &given(static_cast<const char*>(bufferIn(&given(launch.extra), argumentBytes_))),
+                argumentBytes_);
   }
-  checkReplay(name_, arguments_);
+  if (name_ != kScanKernel) checkReplay(name_, arguments_.replay);
+}
+
+Work Kernel::work(const Context& context) const {
+  return name_ == kScanKernel ? scanWork(arguments_.scan, context) : replayWork(name_, arguments_.replay, context);
 }
 
 CUDA_KERNEL_NODE_PARAMS Kernel::describe() {
@@ -68,7 +87,9 @@ CUDA_KERNEL_NODE_PARAMS Kernel::describe() {
                  &argumentBytes_, pointerTo(CU_LAUNCH_PARAM_END)};
     launch_.extra = pointers_.data();
   } else {
-    pointers_ = {&arguments_.errors, &arguments_.nanoseconds, &arguments_.count, &arguments_.entries};
+    std::ranges::transform(parametersOf(name_), pointers_.begin(), [&](Parameter parameter) {
+      return reinterpret_cast<char*>(&arguments_) + parameter.offset;
+    });
     launch_.kernelParams = pointers_.data();
   }
   return launch_;

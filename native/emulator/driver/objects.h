@@ -85,6 +85,8 @@ struct Code {
   std::string name{};
   /// The kernels or functions that have been looked up in it, so that asking again gives the same handle.
   std::map<std::pair<std::string, Context*>, void*> found{};
+  /// Set for a module or a library.
+  void* handle = nullptr;
 };
 
 inline std::uintptr_t lastHandle = 0x10000;

@@ -65,12 +65,14 @@ std::uint64_t restamp(const ReplayEntry& entry, const Context& context) {
 
 void checkReplay(const std::string& name, const ReplayArguments& arguments) {
   require(arguments.count <= arguments.entries.size(), "the kernel takes at most 160 entries");
-  require(name.find("publish") == std::string::npos || arguments.count == 2, "the kernel takes two entries");
+  const bool storesWord = name.find("publish") != std::string::npos || name.find("forward") != std::string::npos;
+  require(!storesWord || arguments.count == 2, "the kernel takes two entries");
 }
 
 Work replayWork(const std::string& name, const ReplayArguments& arguments, const Context& context) {
   const bool indirect = name.find("indirect") != std::string::npos;
   const bool publishes = name.find("publish") != std::string::npos;
+  const bool forwards = name.find("forward") != std::string::npos;
   std::vector entries(arguments.entries.begin(), arguments.entries.begin() + arguments.count);
   Driver& state = driver();
   const int gpu = context.gpu;
@@ -86,9 +88,12 @@ Work replayWork(const std::string& name, const ReplayArguments& arguments, const
       work.addFlow(state.links.route(place, gpu, gpu), static_cast<double>(bytes) * kKernelLinkOverhead);
     });
   }
-  work.effect = [&context, errors = arguments.errors, entries = std::move(entries), indirect, publishes] {
-    if (publishes)
-      return updateWord(context, entries[0].address, [&](std::uint64_t& word) { word = entries[1].address; });
+  work.effect = [&context, errors = arguments.errors, entries = std::move(entries), indirect, publishes, forwards] {
+    if (publishes || forwards) {
+      std::uint64_t stored = entries[1].address;
+      if (forwards) updateWord(context, entries[1].address, [&](const std::uint64_t& word) { stored = word; });
+      return updateWord(context, entries[0].address, [&](std::uint64_t& word) { word = stored; });
+    }
     std::uint64_t mismatches = 0;
     for (ReplayEntry entry : entries) {
       if (indirect) updateWord(context, entry.address, [&](const std::uint64_t& word) { entry.address = word; });

@@ -1,4 +1,4 @@
-// The one kernel that the emulator runs. The replayer has the same in PTX for real cards.
+// The kernel that stands in for those of a job. The replayer has the same in PTX for real cards.
 #pragma once
 
 #include "emulator/driver/driver.h"
@@ -26,8 +26,9 @@ struct ReplayArguments {
 
 void checkReplay(const std::string& name, const ReplayArguments& arguments);
 
-/// Two variants use pointers in memory. With "indirect" in its name, an entry's address is where the true one is kept.
-/// With "publish", it only stores the second entry's address at the first one's.
+/// Three variants use pointers in memory. With "indirect" in its name, an entry's address is where the true one is
+/// kept. With "publish", it only stores the second entry's address at the first one's. With "forward", it stores the
+/// word at that address instead.
 Work replayWork(const std::string& name, const ReplayArguments& arguments, const Context& context);
 
 }  // namespace huvm::emulator

@@ -13,16 +13,6 @@ bool allZero(const char* data, std::size_t bytes) {
 
 }  // namespace
 
-template <typename Visit>
-void Storage::eachPart(std::size_t offset, std::size_t bytes, Visit visit) {
-  for (std::size_t done = 0; done < bytes;) {
-    const std::size_t within = (offset + done) % kPage;
-    const std::size_t part = std::min(bytes - done, (within < kStamp ? kStamp : kPage) - within);
-    visit((offset + done) / kPage, within, part, done);
-    done += part;
-  }
-}
-
 const char* Storage::bodyOf(std::size_t page) const {
   return bodies_.empty() || bodies_[page].empty() ? nullptr : bodies_[page].data();
 }

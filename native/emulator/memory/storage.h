@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -23,6 +25,22 @@ class Storage {
   void fill(std::size_t offset, std::uint32_t pattern, std::size_t bytes);
   void copy(std::size_t offset, const Storage& from, std::size_t fromOffset, std::size_t bytes);
 
+  /// Calls visit(word) for the whole words of an aligned range, but may pass over those that are 0.
+  template <typename Visit>
+  void eachWord(std::size_t offset, std::size_t bytes, Visit visit) const {
+    const auto visitAll = [&](const char* data, std::size_t size) {
+      for (std::uint64_t word = 0; size >= kStamp; data += kStamp, size -= kStamp) {
+        std::memcpy(&word, data, kStamp);
+        visit(word);
+      }
+    };
+    if (plain_ != nullptr) return visitAll(plain_ + offset, bytes);
+    eachPart(offset, bytes, [&](std::size_t page, std::size_t within, std::size_t part, std::size_t) {
+      if (within < kStamp) return visit(stamps_[page]);
+      if (bodyOf(page) != nullptr) visitAll(bodyOf(page) + within, part);
+    });
+  }
+
   /// The stamps from `offset` on, or null unless that is the start of a sparse page.
   std::uint64_t* stampsAt(std::size_t offset) {
     return plain_ == nullptr && offset % kPage == 0 ? &stamps_[offset / kPage] : nullptr;
@@ -40,7 +58,14 @@ class Storage {
   void zero(std::size_t offset, std::size_t bytes);
   /// Splits a range into parts that lie in one stamp or in one body: visit(page, offset in it, bytes, bytes so far).
   template <typename Visit>
-  static void eachPart(std::size_t offset, std::size_t bytes, Visit visit);
+  static void eachPart(std::size_t offset, std::size_t bytes, Visit visit) {
+    for (std::size_t done = 0; done < bytes;) {
+      const std::size_t within = (offset + done) % kPage;
+      const std::size_t part = std::min(bytes - done, (within < kStamp ? kStamp : kPage) - within);
+      visit((offset + done) / kPage, within, part, done);
+      done += part;
+    }
+  }
 
   std::size_t bytes_ = 0;
   char* plain_ = nullptr;

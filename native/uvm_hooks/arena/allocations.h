@@ -10,13 +10,17 @@
 namespace huvm {
 
 struct Allocation {
-  std::uint64_t id;
+  std::uint64_t id = 0;
   Extent extent;
-  /// Null for a small allocation. Launches on their way to the driver share it, since it may be freed under them.
-  std::shared_ptr<Block> block;
-  bool mayBeTable;
-  /// The last launch that named it, on `Sight`'s own count.
-  mutable std::uint64_t lastLaunch = 0;
+  /// Null for a small allocation.
+  std::shared_ptr<Block> block{};
+  Charge live{};
+  Charge room{};
+  /// PyTorch's own allocator cuts tensors from it.
+  mutable bool isCutUp = false;
+  /// For `Arena::book`: when it was last named, and its place among that launch's accesses.
+  mutable std::uint64_t lastBooking = 0;
+  mutable std::size_t access = 0;
 
   [[nodiscard]] CUdeviceptr end() const { return extent.address + extent.bytes; }
 };
@@ -24,8 +28,14 @@ struct Allocation {
 /// The live ones, by address.
 class Allocations {
  public:
-  void add(const Allocation& allocation) {
-    map_.insert(allocation.extent.address, std::make_unique<Allocation>(allocation));
+  /// A kernel may be given a block's end, or its start less some padding. Nothing else lies within a page of a block.
+  static constexpr std::size_t kMargin = kPageBytes / 2;
+
+  const Allocation& add(Allocation allocation) {
+    auto owned = std::make_unique<Allocation>(std::move(allocation));
+    const Allocation& added = *owned;
+    map_.insert(added.extent.address, std::move(owned));
+    return added;
   }
   void remove(CUdeviceptr address) { map_.erase(address); }
 
@@ -35,14 +45,14 @@ class Allocations {
     return before != nullptr && address < before->second->end() ? before->second.get() : nullptr;
   }
 
-  /// A kernel may be given a block's end, or its start less some padding. Nothing else lies within a page of a block.
+  /// The same, or the block that it lies within the margin of.
   [[nodiscard]] const Allocation* namedBy(CUdeviceptr address) const {
-    constexpr std::size_t kReach = kPageBytes / 2;
     const auto [before, after] = map_.around(address);
-    if (before != nullptr && address < before->second->end() + (before->second->block ? kReach : 0)) {
+    if (before != nullptr && address < before->second->end() + (before->second->block ? kMargin : 0)) {
       return before->second.get();
     }
-    return after != nullptr && after->first <= address + kReach && after->second->block ? after->second.get() : nullptr;
+    return after != nullptr && after->first <= address + kMargin && after->second->block ? after->second.get()
+                                                                                         : nullptr;
   }
 
   template <typename Visit>

@@ -5,7 +5,6 @@
 
 #include "base/config.h"
 #include "base/driver.h"
-#include "base/log.h"
 #include "base/sizes.h"
 
 namespace huvm {
@@ -14,278 +13,230 @@ namespace {
 /// Without a plan, an eviction can start at most this many calls after its block's last use.
 constexpr std::uint64_t kCallsBetweenMarks = 16;
 
-std::size_t offsetOf(const Allocation& allocation) { return allocation.block ? allocation.block->range->offset : 0; }
-
 }  // namespace
 
-Arena::Arena(Card facts)
-    : card(std::move(facts)),
-      stopwatch(card.context, journal),
-      tiers(card, journal, stopwatch),
-      pager(card, tiers),
-      guide(pager, tiers, journal),
-      leases(card, tiers, pager),
-      limits(card, tiers, pager, journal),
-      suspension(card, tiers, pager, leases, limits),
-      smallHeap_(card, pager),
-      sight_(card, allocations_, pager) {}
-
-/// Copies in a donor's context outlive the job's, and must be done before the frames go.
-Arena::~Arena() {
-  for (Donor& donor : tiers.donors()) donor.close();
-}
-
-/// Only at the end of a process or a context can a call get here while the job is suspended.
-void Arena::requireMemory() const {
-  if (suspension.isFrozen()) throw DriverError{CUDA_ERROR_DEINITIALIZED};
-}
-
-CUevent Arena::startStall(const Stream* stream) {
-  return pager.pressured() && stream != nullptr && stream->context() == card.context ? stalls_.start(*stream) : nullptr;
-}
-
 CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
-  requireMemory();
-  const CUevent stall = startStall(stream);
-  releaseHolds(lock);
+  const CUevent stall = prepare(stream, lock);
   adoptPlanIfDue(lock);
-  // PyTorch's own allocator, which is not stream-ordered, packs small tensors into blocks of one page.
-  Allocation allocation{0, {0, bytes}, nullptr, bytes < kPageBytes || (bytes == kPageBytes && stream == nullptr)};
+  Allocation allocation{.extent = {0, bytes}};
   if (bytes < config().blockThreshold) {
     allocation.extent.address = allocateSmall(bytes);
-    guide.allocating(bytes);
+    parts_.guide.allocating(bytes);
   } else {
-    smallHeap_.trim();
-    limits.admit(bytes, bytes > SIZE_MAX / 2 ? SIZE_MAX / 2 : roundUp(bytes, kGrainBytes));
-    allocation.block = allocateBlock(roundUp(bytes, kGrainBytes), guide.allocating(bytes));
-    allocation.extent.address = allocation.block->range->addresses.base() + offsetOf(allocation);
+    parts_.smallHeap.trim();
+    allocation.room = parts_.limits.admitBlock(bytes);
+    allocation.block = parts_.pager.open(roundUp(bytes, kGrainBytes), parts_.guide.allocating(bytes));
+    allocation.extent.address = allocation.block->range.address();
   }
   allocation.id = ++lastId_;
-  allocations_.add(allocation);
-  addLive(bytes);
-  journal.add(Record::alloc, allocation.id, numberOf(stream), bytes, offsetOf(allocation));
+  allocation.live = parts_.ledger.charge(Account::live, bytes);
+  const Allocation& made = parts_.allocations.add(std::move(allocation));
+  const CUdeviceptr address = made.extent.address;
+  chronicle_.allocated(made, stream);
 
-  // A launch may reach the memory without naming it, so the wait for its former tenants cannot be left until then.
-  const Fences& formerTenants = allocation.block ? allocation.block->pending : smallHeap_.hazards();
-  keepPaging(stream, stall, stream != nullptr && stream->wait(formerTenants));
-  if (stream == nullptr) formerTenants.await(lock);
-  return allocation.extent.address;
+  // A launch may reach the memory without naming it, so the wait for its former occupants cannot be left until then.
+  const Fences& formerUses = made.block ? made.block->pending() : parts_.smallHeap.hazards();
+  const bool waited = stream != nullptr && stream->wait(formerUses);
+  keepRoom(stream);
+  conclude(stream, stall, waited);
+  if (stream == nullptr) formerUses.await(lock);
+  return address;
 }
 
 CUdeviceptr Arena::allocateSmall(std::size_t bytes) {
-  if (const auto address = smallHeap_.take(bytes)) return *address;
-  if (pager.frames.reserved() >= pager.frames.limit() && !config().inPlace) {
-    say("cannot grant %s: allocations under 2 MiB stay on the card, and they fill its budget of %s (raise "
-        "--gpu-memory)",
-        formatSize(bytes).c_str(), formatSize(pager.frames.limit() * card.frameBytes).c_str());
-    throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
-  }
-  limits.admit(bytes, card.frameBytes);
-  smallHeap_.grow();
+  if (const auto address = parts_.smallHeap.take(bytes)) return *address;
+  parts_.limits.admitSmallFrame(bytes);
+  parts_.smallHeap.grow();
   return allocateSmall(bytes);
 }
 
-std::shared_ptr<Block> Arena::allocateBlock(std::size_t bytes, Range* planned) {
-  auto block = std::make_shared<Block>();
-  try {
-    pager.open(*block, bytes, planned);
-  } catch (...) {
-    pager.close(*block);
-    throw;
-  }
-  limits.blockBytes += bytes;
-  return block;
-}
-
-void Arena::addLive(std::size_t bytes) {
-  liveBytes += bytes;
-  peakBytes = std::max(peakBytes, liveBytes);
-  poolPeakBytes = std::max(poolPeakBytes, liveBytes);
-}
-
-bool Arena::allocateFixed(std::size_t bytes) {
-  const bool onCard = limits.admitFixed(bytes);
-  addLive(bytes);
-  return onCard;
-}
-
-void Arena::freeFixed(std::size_t bytes, bool onCard) {
-  limits.releaseFixed(bytes, onCard);
-  liveBytes -= bytes;
+Arena::FixedId Arena::allocateFixed(std::size_t bytes) {
+  return fixed_.insert(fixed_.end(), {parts_.limits.admitFixed(bytes), parts_.ledger.charge(Account::live, bytes)});
 }
 
 void Arena::free(const Allocation& allocation, Stream* stream) {
+  assertLocked();
   const Fences lastUse = stream != nullptr ? Fences(stream->advance()) : Fences();
   if (Block* block = allocation.block.get()) {
-    block->range->used.add(lastUse);
-    block->freed = true;
-    ++block->pins;
-    limits.blockBytes -= roundUp(allocation.extent.bytes, kGrainBytes);
+    Ranges::noteUse(block->range, lastUse);
+    Pager::book(*block);
+    Pager::free(*block);
   }
-  const auto letGo = [this, allocation, lastUse] {
-    if (!allocation.block) return smallHeap_.give(allocation.extent, lastUse);
-    if (--allocation.block->pins == 0) pager.close(*allocation.block);
+  const auto letGo = [this, block = allocation.block, extent = allocation.extent, lastUse] {
+    block ? parts_.pager.unbook(*block) : parts_.smallHeap.give(extent, lastUse);
   };
-  holds.holdsUp(stream) ? holds.defer(stream, allocation.extent.bytes, letGo) : letGo();
-  liveBytes -= allocation.extent.bytes;
-  ++calls;
-  journal.add(Record::free, allocation.id, numberOf(stream));
-  allocations_.remove(allocation.extent.address);
+  parts_.holds.holdsUp(stream) ? parts_.holds.defer(stream, allocation.extent.bytes, letGo) : letGo();
+  ++calls_;
+  chronicle_.freed(allocation, stream);
+  parts_.allocations.remove(allocation.extent.address);
+}
+
+Ticket Arena::issueTicket(const Launch& launch) {
+  if (launch.isBlind) parts_.pager.bookAll();
+  return {};
 }
 
 void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
   Stream& stream = *launch.stream;
-  const bool own = stream.context() == card.context;
-  requireMemory();
-  const CUevent stall = startStall(&stream);
-  releaseHolds(lock);
-  if (own) adoptPlanIfDue(lock);
-  const std::vector<std::uint64_t>& names = sight_.pin(launch, ticket);
-  if (!own && names.empty()) return;
-  if (stream.device() != card.device) shareWith(stream.device());
+  const bool isLocal = stream.context() == parts_.card.context;
+  const CUevent stall = prepare(&stream, lock);
+  if (isLocal && !launch.isOwn) adoptPlanIfDue(lock);
 
-  guide.launching(launch.kernel, names.empty() ? 0 : names.front());
-  std::uint64_t faults = 0;
-  for (const auto& block : ticket.blocks) {
-    const bool fault = pager.bringIn(*block);
-    faults += fault ? 1 : 0;
-    journal.counters.prefetches += std::exchange(block->prefetched, false) && !fault ? 1 : 0;
-  }
-  bool waited = false;
-  for (const auto& block : ticket.blocks) {
-    waited = stream.wait(block->pending) || waited;
-    for (const Fence fence : block->pending) {
-      if (fence.stream == &stream && fence.serial >= stream.lastLaunch) ticket.followsTenant = true;
+  book(launch, ticket);
+  if (!isLocal && names_.empty()) return;
+  if (!isLocal) shareWith(stream.device());
+  if (!launch.isOwn) parts_.guide.launching(launch.kind, names_.empty() ? 0 : names_.front());
+  const std::uint64_t faults = bringIn(ticket);
+  const bool waited = awaitArrivals(stream, ticket);
+  if (!launch.isOwn) ticket.serial = chronicle_.launched(launch, names_, faults);
+  settle(stream, ticket, lock);
+  keepRoom(&stream);
+  putOnTrial(launch, ticket, lock);
+
+  conclude(&stream, stall, waited || ticket.onTrial);
+  if (isLocal && !launch.isOwn) ticket.start = parts_.stopwatch.start(stream);
+}
+
+/// Turns the launch's pointers into accesses, one for each block.
+void Arena::book(const Launch& launch, Ticket& ticket) {
+  names_.clear();
+  ++bookings_;
+  const auto name = [&](const Allocation& allocation, bool mayWrite) {
+    if (std::exchange(allocation.lastBooking, bookings_) != bookings_) {
+      names_.push_back(allocation.id);
+      ticket.bytes += allocation.extent.bytes;
+      allocation.access = ticket.accesses.size();
+      if (allocation.block) ticket.accesses.push_back({allocation.block, false}), Pager::book(*allocation.block);
     }
+    if (allocation.block && mayWrite) ticket.accesses[allocation.access].mayWrite = true;
+  };
+  ticket.accesses.reserve(launch.pointers.size());
+  if (launch.namesAll) parts_.allocations.forEach([&](const Allocation& allocation) { name(allocation, true); });
+  for (const Pointer& pointer : launch.pointers) {
+    if (const Allocation* allocation = parts_.allocations.namedBy(pointer.address)) name(*allocation, pointer.mayWrite);
   }
-  ticket.serial = journal.counters.launches++;
-  journal.counters.faults += faults;
-  if (journal.on) {
-    if (!config().recorder.empty()) journal.introduce(launch.kernel, *launch.name);
-    const std::chrono::nanoseconds at = std::chrono::steady_clock::now() - started_;
-    journal.add(Record::launch, ticket.serial, numberOf(&stream), launch.kernel, at.count(), faults, stream.stalled);
-    journal.writer.list(names);
-  }
-  stream.stalled = false;
-  if (!std::ranges::all_of(ticket.blocks, &Block::settled)) {
-    for (const auto& block : ticket.blocks) {
-      leases.confirm(*block, lock);
-      pager.settle(*block, lock);
-    }
-    // What came from a lost donor has been fetched again.
-    for (const auto& block : ticket.blocks) stream.wait(block->pending);
-  }
-  if (peakBytes <= budgetBytes() && guide.planId() == 0 && !config().check) {
-    sight_.concealAbsent();
-  } else if (holds.empty()) {
-    sight_.tryIfNew(launch, ticket, lock);
-  }
-  keepPaging(&stream, stall, waited || ticket.onTrial);
-  if (own) ticket.start = stopwatch.start(stream);
-}
-
-void Arena::finish(const Launch& launch, Ticket& ticket) {
-  Stream& stream = *launch.stream;
-  for (const auto& block : ticket.blocks) block->range->used.add(stream.tail());
-  if (launch.mayWait && (stream.context() == card.context || ticket.bytes > 0)) holds.open(stream);
-  if (holds.holdsUp(&stream)) {
-    holds.defer(&stream, ticket.bytes, [this, blocks = std::move(ticket.blocks)] { unpin(blocks); });
-  } else {
-    unpin(ticket.blocks);
-  }
-  ticket.blocks.clear();
-  stopwatch.stopLaunch(ticket.start, stream, ticket.serial);
-}
-
-void Arena::unpin(const std::vector<std::shared_ptr<Block>>& blocks) {
-  for (const auto& block : blocks) {
-    if (--block->pins == 0 && block->freed) pager.close(*block);
-  }
-}
-
-/// What finds no frame while most are held is used in place, which is slow. So that comes only after a wait.
-void Arena::releaseHolds(Lock& lock) {
-  if (holds.empty()) return;
-  holds.release();
-  if (guide.isDue() || (liveBytes > card.budgetBytes && holds.bytes() > card.budgetBytes / 2)) holds.await(lock);
-}
-
-void Arena::showAll() {
-  requireMemory();
-  allocations_.forEach([&](const Allocation& allocation) {
-    if (allocation.block) pager.show(*allocation.block);
-  });
-}
-
-void Arena::keepPaging(Stream* stream, CUevent stall, bool waited) {
-  ++calls;
-  if (pager.pressured() && !guide.following()) {
-    pager.keepRoom();
-    if (stream != nullptr && calls % kCallsBetweenMarks == 0) stream->mark();
-  }
-  const std::uint64_t mappingCalls = takeMappingCalls();
-  journal.mapped(mappingCalls);
-  if (stream != nullptr) stalls_.stop(stall, *stream, waited || mappingCalls > 0);
+  std::ranges::sort(names_);
 }
 
 /// Mapped memory ignores cuCtxEnablePeerAccess and cuMemPoolSetAccess, so another device gets access when it first
 /// names some. If it cannot have any, the driver says so to the job.
 void Arena::shareWith(CUdevice device) {
-  if (std::ranges::count(peers_, device) > 0) return;
+  if (device == parts_.card.device || std::ranges::count(peers_, device) > 0) return;
   peers_.push_back(device);
   int possible = 0;
-  driver().deviceCanAccessPeer(&possible, device, card.device);
+  driver().deviceCanAccessPeer(&possible, device, parts_.card.device);
   if (possible == 0) return;
-  pager.frames.allow(device);
-  pager.ranges.allow(device);
+  parts_.frames.allow(device);
+  parts_.ranges.allow(device);
+}
+
+/// Gives the number of faults.
+std::uint64_t Arena::bringIn(const Ticket& ticket) {
+  std::uint64_t faults = 0;
+  for (const Access& access : ticket.accesses) {
+    const Pager::Arrival arrival = parts_.pager.bringIn(*access.block);
+    if (arrival == Pager::Arrival::fault) ++faults;
+    if (arrival == Pager::Arrival::prefetched) ++parts_.journal.counters.prefetches;
+  }
+  parts_.journal.counters.faults += faults;
+  return faults;
+}
+
+/// It is the stream that waits, not this thread. True if it must wait for a copy.
+bool Arena::awaitArrivals(Stream& stream, Ticket& ticket) {
+  bool waited = false;
+  for (const Access& access : ticket.accesses) {
+    waited = stream.wait(access.block->pending()) || waited;
+    for (const Fence fence : access.block->pending()) {
+      if (fence.stream == &stream && fence.serial >= stream.lastLaunch) ticket.followsOccupant = true;
+    }
+  }
+  return waited;
+}
+
+void Arena::settle(Stream& stream, const Ticket& ticket, Lock& lock) {
+  if (std::ranges::all_of(ticket.accesses, [](const Access& access) { return access.block->isSettled(); })) return;
+  for (const Access& access : ticket.accesses) {
+    parts_.leases.confirm(*access.block, lock);
+    parts_.pager.settle(access, lock);
+  }
+  // What came from a lost donor has been fetched again.
+  for (const Access& access : ticket.accesses) stream.wait(access.block->pending());
+}
+
+void Arena::putOnTrial(const Launch& launch, Ticket& ticket, Lock& lock) {
+  const bool fits = parts_.ledger.peak(Account::live) <= parts_.ledger.budget();
+  if (fits && parts_.guide.planId() == 0 && !config().check) return trials_.concealExposed(launch, ticket);
+  if (parts_.holds.empty()) trials_.beginIfDue(launch, ticket, lock);
+}
+
+void Arena::finish(const Launch& launch, Ticket& ticket) {
+  Stream& stream = *launch.stream;
+  Holds& holds = parts_.holds;
+  for (const Access& access : ticket.accesses) Ranges::noteUse(access.block->range, stream.tail());
+  if (launch.mayWait && (stream.context() == parts_.card.context || ticket.bytes > 0)) holds.open(stream);
+  auto letGo = [this, accesses = std::move(ticket.accesses), isBlind = launch.isBlind, use = stream.tail()] {
+    for (const Access& access : accesses) parts_.pager.unbook(*access.block);
+    if (isBlind) parts_.pager.unbookAll(use);
+  };
+  const std::size_t bytes = launch.isBlind ? parts_.ledger[Account::live] : ticket.bytes;
+  holds.holdsUp(&stream) ? holds.defer(&stream, bytes, std::move(letGo)) : letGo();
+  parts_.stopwatch.stopLaunch(ticket.start, stream, ticket.serial);
+}
+
+void Arena::beginLookup(const Launch& launch, Lock& lock) {
+  if (parts_.suspension.isAway()) throw DriverError{CUDA_ERROR_DEINITIALIZED};
+  // What this shows could hide an access from a kernel that is on trial.
+  if (launch.namesAll || !launch.pointers.empty()) trials_.awaitEnd(lock);
+  const auto show = [&](const Allocation& allocation) {
+    if (allocation.block) parts_.pager.show(*allocation.block);
+  };
+  if (launch.namesAll) parts_.allocations.forEach(show);
+  for (const Pointer& pointer : launch.pointers) {
+    if (const Allocation* allocation = parts_.allocations.namedBy(pointer.address)) show(*allocation);
+  }
+  parts_.ranges.beginLookup();
+}
+
+CUdeviceptr Arena::anyMappedAddress() const {
+  const FrameId frame = parts_.frames.any();
+  return frame != kNoFrame ? parts_.frames.chunk(frame).extent().address : 0;
+}
+
+/// Gives the start of the call's stall, if that is to be timed.
+CUevent Arena::prepare(const Stream* stream, Lock& lock) {
+  assertLocked();
+  // Only at the end of a process or a context can a call get here while the job is suspended.
+  if (parts_.suspension.isAway()) throw DriverError{CUDA_ERROR_DEINITIALIZED};
+  const bool isTimed = parts_.pager.hasEvicted() && stream != nullptr && stream->context() == parts_.card.context;
+  const CUevent stall = isTimed ? parts_.stalls.start(*stream) : nullptr;
+  Holds& holds = parts_.holds;
+  if (holds.empty()) return stall;
+  holds.release();
+  // What finds no frame while most are held is used in place, which is slow. So that comes only after a wait.
+  const std::size_t budget = parts_.ledger.pagedBudget();
+  if (parts_.guide.isDue() || (parts_.ledger[Account::live] > budget && holds.bytes() > budget / 2)) holds.await(lock);
+  return stall;
 }
 
 void Arena::adoptPlanIfDue(Lock& lock) {
-  if (!guide.isDue() || !holds.empty()) return;
+  if (!parts_.guide.isDue() || !parts_.holds.empty()) return;
   std::unordered_map<std::uint64_t, Block*> blocks;
-  allocations_.forEach([&](const Allocation& allocation) { blocks.emplace(allocation.id, allocation.block.get()); });
-  guide.adopt([&](std::uint64_t id) { return blocks[id]; }, lock);
+  parts_.allocations.forEach([&](const Allocation& allocation) { blocks[allocation.id] = allocation.block.get(); });
+  parts_.guide.adopt([&](std::uint64_t id) { return blocks[id]; }, lock);
 }
 
-bool Arena::tidy() {
-  if (suspension.isHeld() && tiers.isDead()) suspension.abandon();
-  stopwatch.harvest();
-  holds.release();
-  journal.counters.stallNs += stalls_.harvest();
-  leases.tidy();
-  tiers.tidy();
-  bool more = suspension.advance();
-  limits.suspended = suspension.isHeld();
-  if (!limits.suspended) {
-    more = limits.advance() || more;
-    // Frames on their way back to the driver must not be taken into use again.
-    if (pager.frames.starved() && !pager.frames.isReleasing()) {
-      pager.frames.retry();
-      pager.frames.grow();
-    }
-  }
-  journal.mapped(takeMappingCalls());
-  return more;
+void Arena::keepRoom(Stream* stream) {
+  ++calls_;
+  if (!parts_.pager.hasEvicted() || parts_.guide.following()) return;
+  parts_.pager.keepRoom();
+  if (stream != nullptr && calls_ % kCallsBetweenMarks == 0) stream->mark();
 }
 
-std::string Arena::snapshot() const {
-  std::vector<const Allocation*> live;
-  allocations_.forEach([&](const Allocation& allocation) { live.push_back(&allocation); });
-  std::ranges::sort(live, {}, &Allocation::id);
-  Writer writer;
-  writer.number(Record::reset);
-  for (const Allocation* allocation : live) {
-    writer.number(Record::alloc, allocation->id, 0, allocation->extent.bytes, offsetOf(*allocation));
-  }
-  return std::move(writer.bytes);
-}
-
-std::size_t Arena::numberOf(const Stream* stream) {
-  if (stream == nullptr) return 0;
-  const auto found = std::ranges::find(streams_, stream);
-  if (found != streams_.end()) return found - streams_.begin();
-  streams_.push_back(stream);
-  return streams_.size() - 1;
+void Arena::conclude(const Stream* stream, CUevent stall, bool waited) {
+  const std::uint64_t mappingCalls = takeMappingCalls();
+  parts_.journal.mapped(mappingCalls);
+  if (stream != nullptr) parts_.stalls.stop(stall, *stream, waited || mappingCalls > 0);
 }
 
 }  // namespace huvm

@@ -1,88 +1,94 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <string>
+#include <list>
 #include <vector>
 
-#include "arena/holds.h"
-#include "arena/sight.h"
-#include "paging/small_heap.h"
-#include "paging/suspension.h"
-#include "plan/guide.h"
-#include "transfer/stall_meter.h"
+#include "arena/chronicle.h"
+#include "arena/machinery.h"
+#include "arena/trials.h"
 
 namespace huvm {
 
-/// All memory of one context: it grants or refuses each allocation, and gets each launch its blocks.
+/// Serves the job's calls in one context: it grants or refuses each allocation, and gets each launch its blocks.
 /// Every call needs the paging mutex.
 class Arena {
  public:
-  explicit Arena(Card facts);
-  ~Arena();
+  explicit Arena(Machinery& parts)
+      : parts_(parts), chronicle_(parts.journal), trials_(parts.card, parts.allocations, parts.ranges, parts.pager) {}
 
   /// In the order of `stream`, or for use anywhere if that is null. Throws CUDA_ERROR_OUT_OF_MEMORY past the limits.
   CUdeviceptr allocate(std::size_t bytes, Stream* stream, Lock& lock);
   /// Without a stream, the GPU must be done with it.
   void free(const Allocation& allocation, Stream* stream);
-  [[nodiscard]] const Allocation* find(CUdeviceptr address) const { return allocations_.holding(address); }
-  /// For memory that the job maps itself: see `Limits::admitFixed`.
-  bool allocateFixed(std::size_t bytes);
-  void freeFixed(std::size_t bytes, bool onCard);
+  [[nodiscard]] const Allocations& allocations() const { return parts_.allocations; }
 
-  /// Whether this throws or not, `finish` must follow, once the launch is enqueued or has failed.
+  /// For memory that the job maps itself: see `Limits::admitFixed`.
+  struct Fixed {
+    Limits::Fixed room;
+    Charge live;
+  };
+  using FixedId = std::list<Fixed>::const_iterator;
+  FixedId allocateFixed(std::size_t bytes);
+  void freeFixed(FixedId fixed) { fixed_.erase(fixed); }
+
+  /// A launch goes through these in turn. Once it has a ticket `finish` must follow, whatever fails in between.
+  Ticket issueTicket(const Launch& launch);
   void begin(const Launch& launch, Ticket& ticket, Lock& lock);
   void finish(const Launch& launch, Ticket& ticket);
-  /// For a call that runs nothing now, but has the driver look addresses up.
-  void showAll();
+  /// Only for a ticket that says `onTrial`.
+  void endTrial(const Launch& launch, const Ticket& ticket, bool hasRun) { trials_.end(launch, ticket, hasRun); }
 
-  /// Housekeeping, for the link to call at each tick. True if more is due at once.
-  bool tidy();
-  /// A reset and the live allocations, as records.
-  [[nodiscard]] std::string snapshot() const;
-  [[nodiscard]] std::size_t budgetBytes() const { return card.budgetBytes + limits.fixedCardBytes(); }
-  [[nodiscard]] std::size_t cardBytes() const { return pager.frames.cardBytes() + limits.fixedCardBytes(); }
+  /// Around a call that runs nothing now, but has the driver look up what `launch` names. `endLookup` must follow
+  /// unless this throws.
+  void beginLookup(const Launch& launch, Lock& lock);
+  void endLookup() { parts_.ranges.endLookup(); }
+  /// An address in the card's memory that stays mapped during a lookup, or 0.
+  [[nodiscard]] CUdeviceptr anyMappedAddress() const;
 
-  Card card;
-  Journal journal;
-  Stopwatch stopwatch;
-  Tiers tiers;
-  Pager pager;
-  Guide guide;
-  Leases leases;
-  Limits limits;
-  Suspension suspension;
-  Holds holds;
-  std::size_t liveBytes = 0;
-  std::size_t peakBytes = 0;
-  /// The peak since the job last reset its pool's statistics.
-  std::size_t poolPeakBytes = 0;
+  /// See holds.h.
+  void openHold(Stream& stream) { parts_.holds.open(stream); }
+  void releaseHolds() { parts_.holds.release(); }
+  void awaitHolds(Lock& lock) { parts_.holds.await(lock); }
+  [[nodiscard]] bool holdsUp(const Stream& stream) const { return parts_.holds.holdsUp(&stream); }
+
+  [[nodiscard]] const Card& card() const { return parts_.card; }
+  [[nodiscard]] const Ledger& ledger() const { return parts_.ledger; }
+  void resetRecentPeak() { parts_.ledger.resetRecentPeak(); }
+  /// What the job takes its card to have.
+  [[nodiscard]] std::size_t greatestBudget() const { return parts_.limits.greatestBudget(); }
+  [[nodiscard]] bool hasBeenShort() const { return parts_.pager.hasBeenShort(); }
   /// How many allocations, frees and launches there have been.
-  std::uint64_t calls = 0;
+  [[nodiscard]] std::uint64_t calls() const { return calls_; }
 
  private:
-  void requireMemory() const;
-  CUevent startStall(const Stream* stream);
-  CUdeviceptr allocateSmall(std::size_t bytes);
-  std::shared_ptr<Block> allocateBlock(std::size_t bytes, Range* planned);
-  void addLive(std::size_t bytes);
-  void releaseHolds(Lock& lock);
+  // What allocations and launches have in common.
+  CUevent prepare(const Stream* stream, Lock& lock);
   void adoptPlanIfDue(Lock& lock);
-  void unpin(const std::vector<std::shared_ptr<Block>>& blocks);
-  void shareWith(CUdevice device);
-  void keepPaging(Stream* stream, CUevent stall, bool waited);
-  std::size_t numberOf(const Stream* stream);
+  void keepRoom(Stream* stream);
+  void conclude(const Stream* stream, CUevent stall, bool waited);
 
-  SmallHeap smallHeap_;
-  StallMeter stalls_;
-  Allocations allocations_;
-  Sight sight_;
+  CUdeviceptr allocateSmall(std::size_t bytes);
+
+  // The steps of `begin`.
+  void book(const Launch& launch, Ticket& ticket);
+  void shareWith(CUdevice device);
+  std::uint64_t bringIn(const Ticket& ticket);
+  static bool awaitArrivals(Stream& stream, Ticket& ticket);
+  void settle(Stream& stream, const Ticket& ticket, Lock& lock);
+  void putOnTrial(const Launch& launch, Ticket& ticket, Lock& lock);
+
+  Machinery& parts_;
+  Chronicle chronicle_;
+  Trials trials_;
+  std::list<Fixed> fixed_;
   std::uint64_t lastId_ = 0;
-  std::vector<const Stream*> streams_;
+  std::uint64_t calls_ = 0;
+  /// How often `book` has run, and the ids of all that it last found named, ascending.
+  std::uint64_t bookings_ = 0;
+  std::vector<std::uint64_t> names_;
   std::vector<CUdevice> peers_;
-  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace huvm

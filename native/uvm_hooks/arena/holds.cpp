@@ -32,7 +32,7 @@ void Holds::defer(const Stream* stream, std::size_t bytes, std::function<void()>
 
 void Holds::release() {
   for (auto hold = holds_.begin(); hold != holds_.end();) {
-    if (!Fences(hold->until).passed()) {
+    if (!Fences(hold->until).poll()) {
       ++hold;
       continue;
     }
@@ -47,7 +47,7 @@ void Holds::await(Lock& lock) {
   for (Hold& hold : holds_) {
     if (!std::exchange(hold.awaited, true)) fences.add(hold.until);
   }
-  fences.awaitBriefly(lock);
+  fences.awaitFor(1s, lock);
   release();
 }
 

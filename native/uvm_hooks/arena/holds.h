@@ -14,7 +14,7 @@ namespace huvm {
 /// that is queued behind it, is not let go until it has finished.
 class Holds {
  public:
-  /// The stream's latest work is such.
+  /// The work that was last enqueued on the stream may wait for a later launch.
   void open(Stream& stream);
   /// In any arena. This needs no lock.
   static bool exist();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,37 +9,57 @@
 
 namespace huvm {
 
+/// A place in one kernel's arguments. 0 where the pointer goes to something that follows no pointers in memory.
+using Site = std::uint64_t;
+
+/// An address that a launch is given.
+struct Pointer {
+  CUdeviceptr address;
+  Site site = 0;
+  bool mayWrite = true;
+};
+
 /// A launch on its way to the driver.
 struct Launch {
   Stream* stream = nullptr;
-  std::uint32_t kernel = 0;
+  /// Kernels of the same name and parameters are one kind, which is how plans and traces know them.
+  std::uint32_t kind = 0;
   const std::string* name = nullptr;
-  /// The values in its arguments that lie in the hook's address space.
-  std::vector<CUdeviceptr> addresses;
-  /// Those that may lie in pinned host memory.
-  std::vector<CUdeviceptr> hostAddresses;
-  /// Set when its addresses cannot be read.
+  /// Tells apart even kernels of one kind. What has been learnt of a kernel goes by this.
+  std::uint32_t code = 0;
+  /// Into the hook's address space.
+  std::vector<Pointer> pointers;
+  /// Those that may point into pinned host memory.
+  std::vector<Pointer> hostPointers;
+  /// Its addresses cannot be read.
   bool namesAll = false;
+  /// It is a kernel or a graph. A copy or the like reaches only what it is given.
   bool followsPointers = false;
-  /// Its kernel is declared to take pointers to pointers.
-  bool takesTable = false;
-  /// It also names the blocks that the relay gives it.
-  bool inherits = false;
+  /// It is no kernel, but may write any value, such as half of an address.
+  bool writesValues = false;
   /// It may not finish until the job has made some later launch.
   bool mayWait = false;
+  /// Nobody has looked for the pointers that it may follow: see `Pager::bookAll`.
+  bool isBlind = false;
+  /// Its code has not run since the job was first short of memory.
+  bool isFirst = false;
+  /// It is the hook's, so plans and traces know nothing of it.
+  bool isOwn = false;
 };
 
 /// What a launch holds of one arena, from before the driver gets it until after.
 struct Ticket {
-  /// They are pinned.
-  std::vector<std::shared_ptr<Block>> blocks;
+  /// Their blocks are booked.
+  std::vector<Access> accesses;
   std::size_t bytes = 0;
   std::uint64_t serial = 0;
   CUevent start = nullptr;
   /// It takes over frames that the launch before it used, so the two must not overlap.
-  bool followsTenant = false;
-  /// Only what it names is mapped, and must stay so until it is done.
+  bool followsOccupant = false;
+  /// Blocks that it does not name are unmapped, and its thread must wait for the verdict.
   bool onTrial = false;
+  /// If that is so of all of them: the count of mappings at the time.
+  std::optional<std::uint64_t> mappingsAtTrial;
 };
 
 }  // namespace huvm

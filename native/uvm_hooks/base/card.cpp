@@ -68,12 +68,12 @@ Card Card::inspect(CUcontext context, int visibleDevices) {
   for (const std::size_t bytes : config().loopbackPeers) free = excess(free, bytes);
   // The driver needs memory of its own later on, for lazily loaded modules and kernels' stacks.
   const std::size_t headroom = std::min({kGiB, total / 8, free / 2});
-  card.budgetBytes = std::min(config().gpuMemory.value_or(free - headroom), total);
-  card.hostLimitBytes = config().hostMemory.value_or(availableHostBytes() / 4 * 3);
+  card.initialBudget = std::min(config().gpuMemory.value_or(free - headroom), total);
+  card.initialHostLimit = config().hostMemory.value_or(availableHostBytes() / 4 * 3);
 
   // Mapping costs the same for any size, so frames are as large as they can be while there are still hundreds.
   // What is free now may grow, once borrowers have left.
-  const std::size_t scale = config().gpuMemory ? card.budgetBytes : std::max(card.budgetBytes, total / 8);
+  const std::size_t scale = config().gpuMemory ? card.initialBudget : std::max(card.initialBudget, total / 8);
   card.frameBytes = std::clamp(std::bit_floor(scale / 256), kPageBytes, kMaxFrameBytes);
   return card;
 }

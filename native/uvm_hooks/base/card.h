@@ -16,16 +16,17 @@ struct DonorOffer {
   std::size_t loopbackBytes;
 };
 
-/// The facts and limits that one context's pager starts from.
+/// The facts that one context's pager starts from. They never change.
 struct Card {
   CUcontext context;
   CUdevice device;
   std::string uuid;
   /// Host memory near the card.
   CUmemLocation host;
-  std::size_t budgetBytes;
   std::size_t frameBytes;
-  std::size_t hostLimitBytes;
+  /// The ledger has the present limits.
+  std::size_t initialBudget;
+  std::size_t initialHostLimit;
   std::vector<DonorOffer> donors;
 
   /// The job sees the devices below `visibleDevices`; the others were added as possible donors.

@@ -24,10 +24,12 @@ namespace huvm {
   CALL(eventQuery, cuEventQuery, (CUevent)) \
   CALL(eventRecord, cuEventRecord, (CUevent, CUstream)) \
   CALL(eventSynchronize, cuEventSynchronize, (CUevent)) \
+  CALL(funcGetModule, cuFuncGetModule, (CUmodule*, CUfunction)) \
   CALL(funcGetName, cuFuncGetName, (const char**, CUfunction)) \
   CALL(funcGetParamInfo, cuFuncGetParamInfo, (CUfunction, std::size_t, std::size_t*, std::size_t*)) \
   CALL(graphChildGraphNodeGetGraph, cuGraphChildGraphNodeGetGraph, (CUgraphNode, CUgraph*)) \
   CALL(graphGetNodes, cuGraphGetNodes, (CUgraph, CUgraphNode*, std::size_t*)) \
+  CALL(graphKernelNodeGetAttribute, cuGraphKernelNodeGetAttribute, (CUgraphNode, int, void*)) \
   CALL(graphKernelNodeGetParams, cuGraphKernelNodeGetParams_v2, (CUgraphNode, CUDA_KERNEL_NODE_PARAMS*)) \
   CALL(graphMemcpyNodeGetParams, cuGraphMemcpyNodeGetParams, (CUgraphNode, CUDA_MEMCPY3D*)) \
   CALL(graphMemsetNodeGetParams, cuGraphMemsetNodeGetParams, (CUgraphNode, CUDA_MEMSET_NODE_PARAMS*)) \
@@ -35,14 +37,20 @@ namespace huvm {
   CALL(graphRetainUserObject, cuGraphRetainUserObject, (CUgraph, CUuserObject, unsigned, unsigned)) \
   CALL(kernelGetName, cuKernelGetName, (const char**, CUkernel)) \
   CALL(kernelGetParamInfo, cuKernelGetParamInfo, (CUkernel, std::size_t, std::size_t*, std::size_t*)) \
+  CALL(launchKernel, cuLaunchKernel, \
+       (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void**, void**)) \
   CALL(memAddressReserve, cuMemAddressReserve, (CUdeviceptr*, std::size_t, std::size_t, CUdeviceptr, unsigned long long)) \
   CALL(memCreate, cuMemCreate, (CUmemGenericAllocationHandle*, std::size_t, const CUmemAllocationProp*, unsigned long long)) \
   CALL(memGetInfo, cuMemGetInfo_v2, (std::size_t*, std::size_t*)) \
+  CALL(memHostAlloc, cuMemHostAlloc, (void**, std::size_t, unsigned)) \
   CALL(memMap, cuMemMap, (CUdeviceptr, std::size_t, std::size_t, CUmemGenericAllocationHandle, unsigned long long)) \
   CALL(memRelease, cuMemRelease, (CUmemGenericAllocationHandle)) \
   CALL(memSetAccess, cuMemSetAccess, (CUdeviceptr, std::size_t, const CUmemAccessDesc*, std::size_t)) \
   CALL(memUnmap, cuMemUnmap, (CUdeviceptr, std::size_t)) \
   CALL(memcpyAsync, cuMemcpyAsync, (CUdeviceptr, CUdeviceptr, std::size_t, CUstream)) \
+  CALL(memsetD8Async, cuMemsetD8Async, (CUdeviceptr, unsigned char, std::size_t, CUstream)) \
+  CALL(moduleGetFunction, cuModuleGetFunction, (CUfunction*, CUmodule, const char*)) \
+  CALL(moduleLoadData, cuModuleLoadData, (CUmodule*, const void*)) \
   CALL(pointerGetAttribute, cuPointerGetAttribute, (void*, int, CUdeviceptr)) \
   CALL(primaryCtxGetState, cuDevicePrimaryCtxGetState, (CUdevice, unsigned*, int*)) \
   CALL(primaryCtxRelease, cuDevicePrimaryCtxRelease_v2, (CUdevice)) \

@@ -39,7 +39,7 @@ class Gate {
  private:
   int closings_ = 0;
   std::atomic<int> passes_ = 0;
-  std::condition_variable opened_;
+  std::condition_variable_any opened_;
 };
 
 }  // namespace huvm

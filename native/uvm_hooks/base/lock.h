@@ -1,27 +1,92 @@
-// Every lock of the hook, in the order in which they may be taken:
+// Every lock of the hook, and its rules. The audited build (audit.h) asserts them.
 //
-//  1. Process::opening_  lets one thread at a time set up a context's pager, which includes greeting the daemon.
-//  2. Link::talking_     guards one link's sockets. A launch takes it only in lockstep, or ahead of its recorder.
-//  3. pagingMutex()      guards all else: every pager, stream, store and journal, and the address space.
+// 1. Locks are taken in the order of `Rank`.
+// 2. Nobody waits for the job's work on the GPU, or for the daemon, while holding the paging mutex. That work may
+//    itself be waiting for a launch from another thread.
+// 3. So the job's own call runs outside the paging mutex too. Meanwhile a ticket keeps its blocks where they are.
 //
-// The gate (gate.h) is waited for with the paging mutex, which the wait releases.
-// The table of kernels and cuInit each have a mutex of their own, which is never held together with another.
-//
-// Nobody waits for the job's work on the GPU, or for the daemon, while holding the paging mutex: that work may itself
-// be waiting for a launch from another thread. So the job's own call runs outside it, with the blocks that it names
-// pinned. A function that takes a `Lock&` may release it for a while, and its caller can rely only on pinned blocks.
-// The exceptions are the end of a context, when its work is over anyway, and an event that cannot be recorded.
+// A function that takes a `Lock&` may release it for a while. Afterwards its caller can rely only on blocks for which
+// it has a ticket. There are two exceptions to rules 2 and 3, each marked by a `WaitsWhileLocked`: the end of a
+// context, whose work is over anyway, and work after which no event could be recorded.
 #pragma once
 
+#include <cstdint>
 #include <mutex>
+
+#include "base/audit.h"
 
 namespace huvm {
 
-using Lock = std::unique_lock<std::mutex>;
+enum class Rank : std::uint8_t {
+  /// Lets one thread at a time set up a context, which includes greeting the daemon.
+  opening,
+  /// Guards one tenant's sockets. A launch takes it only in lockstep, or when it has run ahead of its recorder.
+  talking,
+  /// Guards every pager, stream, store, table and journal, and the address space. Waiting at the gate releases it.
+  paging,
+  /// For the table of kernels, and for cuInit. It is never held together with another lock.
+  alone,
+};
 
-inline std::mutex& pagingMutex() {
-  static std::mutex mutex;
+class Mutex {
+ public:
+  constexpr explicit Mutex(Rank rank) : rank_(rank) {}
+
+  void lock() {
+    if (kAudited) noteLocking();
+    mutex_.lock();
+  }
+  void unlock() {
+    if (kAudited) noteUnlocking();
+    mutex_.unlock();
+  }
+
+ private:
+  void noteLocking() const;
+  void noteUnlocking() const;
+
+  Rank rank_;
+  std::mutex mutex_;
+};
+
+using Lock = std::unique_lock<Mutex>;
+
+inline Mutex& pagingMutex() {
+  static Mutex mutex(Rank::paging);
   return mutex;
+}
+
+void assertLocked();
+/// Comes before whatever may wait for the job's work or the daemon.
+void assertUnlocked();
+/// Whether this thread has taken the paging mutex since this was last asked. Always false unless audited.
+bool takeHasLocked();
+
+/// Lifts rules 2 and 3 for a scope.
+class WaitsWhileLocked {
+ public:
+  WaitsWhileLocked();
+  ~WaitsWhileLocked();
+  WaitsWhileLocked(const WaitsWhileLocked&) = delete;
+  WaitsWhileLocked& operator=(const WaitsWhileLocked&) = delete;
+};
+
+/// Releases a lock for a scope.
+class Unlocked {
+ public:
+  explicit Unlocked(Lock& lock) : lock_(lock) { lock_.unlock(); }
+  ~Unlocked() { lock_.lock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+
+ private:
+  Lock& lock_;
+};
+
+template <typename Function>
+auto callUnlocked(Lock& lock, const Function& function) {
+  const Unlocked unlocked(lock);
+  return function();
 }
 
 }  // namespace huvm

@@ -10,6 +10,7 @@
 #include "base/sizes.h"
 #include "intercept/graph_memory.h"
 #include "intercept/libraries.h"
+#include "intercept/room.h"
 
 namespace huvm {
 namespace {
@@ -29,8 +30,8 @@ bool isPaged(CUmemoryPool pool, CUdevice device) {
 }
 
 Arena* arenaOf(CUmemoryPool pool) {
-  for (const auto& link : Process::get().links()) {
-    if (isPaged(pool, link->arena.card.device)) return &link->arena;
+  for (const auto& context : Process::get().contexts()) {
+    if (isPaged(pool, context->arena().card().device)) return &context->arena();
   }
   return nullptr;
 }
@@ -42,17 +43,19 @@ CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream s
   if (address == nullptr || bytes == 0 || process.exiting) return call();
   // The driver answers few questions about a stream that is being captured.
   const bool captured = stream != nullptr && process.isCapturing(stream);
-  const std::shared_ptr<Link> link = process.linkFor(contextOf(captured ? nullptr : stream));
+  const std::shared_ptr<Context> context = process.contextFor(contextOf(captured ? nullptr : stream));
   Lock lock(pagingMutex());
-  if (pool != nullptr && !isPaged(pool, link->arena.card.device)) {
+  if (pool != nullptr && !isPaged(pool, context->arena().card().device)) {
     lock.unlock();
     return call();
   }
   const Gate::Pass pass(lock);
-  if (link->ended) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context->steward().hasEnded()) return CUDA_ERROR_INVALID_CONTEXT;
   GraphMemory::get().collect();
-  *address = captured ? GraphMemory::get().allocate(link, bytes, stream, lock)
-                      : link->arena.allocate(bytes, stream != nullptr ? &process.stream(stream) : nullptr, lock);
+  if (captured) return *address = GraphMemory::get().allocate(context, bytes, stream, lock), CUDA_SUCCESS;
+  Stream* ordered = stream != nullptr ? &process.stream(stream) : nullptr;
+  *address = context->arena().allocate(bytes, ordered, lock);
+  process.sight().allocated(process.find(*address), ordered);
   return CUDA_SUCCESS;
 }
 
@@ -79,11 +82,11 @@ CUresult release(Call call, CUdeviceptr address, CUstream stream) {
   const bool captured = stream != nullptr && process.isCapturing(stream);
   Lock lock(pagingMutex());
   if (captured) return GraphMemory::get().freeInCapture(address, stream);
-  Process::Found found = process.find(address);
+  Found found = process.find(address);
   if (found.arena != nullptr && stream == nullptr) {
     // Like the driver's own cuMemFree, this waits for whatever may still use the memory.
     // cuCtxSynchronize would spoil a capture that another thread begins meanwhile.
-    Stream::jobWork(found.arena->card.context).await(lock);
+    Stream::jobWork(found.arena->card().context).await(lock);
     found = process.find(address);
   }
   if (found.arena == nullptr || found.allocation->extent.address != address) return CUDA_ERROR_INVALID_VALUE;
@@ -109,9 +112,9 @@ CUresult getPoolAttribute(Call call, CUmemoryPool pool, int attribute, void* val
   const Arena* arena = arenaOf(pool);
   if (arena == nullptr) return CUDA_SUCCESS;
   if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT || attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT) {
-    *static_cast<std::uint64_t*>(value) += arena->liveBytes;
+    *static_cast<std::uint64_t*>(value) += arena->ledger()[Account::live];
   } else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH || attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) {
-    *static_cast<std::uint64_t*>(value) += arena->poolPeakBytes;
+    *static_cast<std::uint64_t*>(value) += arena->ledger().recentPeak();
   }
   return CUDA_SUCCESS;
 }
@@ -120,18 +123,18 @@ CUresult setPoolAttribute(Call call, CUmemoryPool pool, int attribute) {
   check(call());
   const Lock lock(pagingMutex());
   Arena* arena = arenaOf(pool);
-  if (arena != nullptr && attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) arena->poolPeakBytes = arena->liveBytes;
+  if (arena != nullptr && attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) arena->resetRecentPeak();
   return CUDA_SUCCESS;
 }
 
 /// The budget passes for the whole card, so that programs which fill the card do not fill the host as well.
 CUresult getMemoryInfo(Call call, std::size_t* free, std::size_t* total) {
   check(call());
-  const std::shared_ptr<Link> link = Process::get().linkFor(contextOf(nullptr));
+  const std::shared_ptr<Context> context = Process::get().contextFor(contextOf(nullptr));
   Lock lock(pagingMutex());
   GraphMemory::get().collect();
-  const std::size_t live = link->arena.liveBytes;
-  std::size_t bytes = config().reportMemory.value_or(link->arena.limits.greatestBudget());
+  const std::size_t live = context->arena().ledger()[Account::live];
+  std::size_t bytes = config().reportMemory.value_or(context->arena().greatestBudget());
   lock.unlock();
   // For cudnn.benchmark, PyTorch asserts that the card holds all of its tensors, and tries only the algorithms whose
   // workspace fits beside them.
@@ -155,25 +158,32 @@ CUresult getAddressRange(Call call, CUdeviceptr* base, std::size_t* bytes, CUdev
 CUresult getPointerAttributes(const std::function<CUresult(CUdeviceptr)>& ask, unsigned count, const int* attributes,
                               void* const* values, CUdeviceptr address) {
   if (!isOurs(address)) return ask(address);
-  Lock lock(pagingMutex());
-  const Gate::Pass pass(lock);
-  const auto [arena, allocation] = Process::get().find(address);
-  // The address space's last page is never mapped, and so gets the driver's answer for a pointer that is not valid.
-  if (arena == nullptr) return ask(addressSpace().address + addressSpace().bytes - 1);
-  const Frames& frames = arena->pager.frames;
-  check(ask(frames.any() != kNoFrame ? frames.chunk(frames.any()).extent().address : address));
-  for (unsigned index = 0; index < count; ++index) {
-    const auto answer = [&](int attribute, std::uint64_t value) {
-      if (attributes[index] == attribute) *static_cast<std::uint64_t*>(values[index]) = value;
-    };
-    answer(CU_POINTER_ATTRIBUTE_CONTEXT, reinterpret_cast<std::uintptr_t>(arena->card.context));
-    answer(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
-    answer(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, allocation->extent.address);
-    answer(CU_POINTER_ATTRIBUTE_RANGE_SIZE, allocation->extent.bytes);
-    // Far above the driver's own ids.
-    answer(CU_POINTER_ATTRIBUTE_BUFFER_ID, (std::uint64_t{arena->card.device + 1U} << 48) + allocation->id);
-  }
-  return CUDA_SUCCESS;
+  const auto askAboutFrame = [&] {
+    Lock lock(pagingMutex());
+    const auto [arena, allocation] = Process::get().find(address);
+    if (arena == nullptr) {
+      lock.unlock();
+      // The address space's last page is never mapped, and so gets the driver's answer for a pointer that is not valid.
+      return ask(addressSpace().address + addressSpace().bytes - 1);
+    }
+    const std::pair<int, std::uint64_t> answers[] = {
+        {CU_POINTER_ATTRIBUTE_CONTEXT, reinterpret_cast<std::uintptr_t>(arena->card().context)},
+        {CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address},
+        {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, allocation->extent.address},
+        {CU_POINTER_ATTRIBUTE_RANGE_SIZE, allocation->extent.bytes},
+        // Far above the driver's own ids.
+        {CU_POINTER_ATTRIBUTE_BUFFER_ID, (std::uint64_t{arena->card().device + 1U} << 48) + allocation->id}};
+    const CUdeviceptr frame = arena->anyMappedAddress();
+    lock.unlock();
+    check(ask(frame != 0 ? frame : address));
+    for (unsigned index = 0; index < count; ++index) {
+      for (const auto& [attribute, value] : answers) {
+        if (attributes[index] == attribute) *static_cast<std::uint64_t*>(values[index]) = value;
+      }
+    }
+    return CUDA_SUCCESS;
+  };
+  return withMapped({}, Call(askAboutFrame));
 }
 
 CUresult share(Call call, CUdeviceptr address, const char* how) {

@@ -8,11 +8,11 @@ CUresult beginCapture(Call call, CUstream stream) {
   Process& process = Process::get();
   if (process.isCapturing(stream)) return call();
   // The job's first allocation may come during the capture, which is no time to set up a pager.
-  process.linkFor(contextOf(stream));
+  process.contextFor(contextOf(stream));
   process.hasCaptured = true;
-  const Lock lock(pagingMutex());
+  Lock lock(pagingMutex());
   Stream::beginCapture();
-  const CUresult result = call();
+  const CUresult result = callUnlocked(lock, call);
   if (result != CUDA_SUCCESS) Stream::endCapture();
   return result;
 }
@@ -27,8 +27,10 @@ CUresult endCapture(Call call, CUstream stream) {
 }
 
 CUresult reorderCapture(Call call, CUstream stream) {
-  const Lock lock(pagingMutex());
-  GraphMemory::get().forgetOrder(stream);
+  {
+    const Lock lock(pagingMutex());
+    GraphMemory::get().forgetOrder(stream);
+  }
   return call();
 }
 

@@ -11,38 +11,83 @@ bool isOnHost(CUdeviceptr address) {
   return result == CUDA_ERROR_INVALID_VALUE || (result == CUDA_SUCCESS && type == CU_MEMORYTYPE_HOST);
 }
 
+/// Until the sight is open, the hook's own memory needs no look: it will all be scanned then.
+bool needsLook(CUdeviceptr to) { return Process::get().active && (Process::get().sight().isOpen() || !isOurs(to)); }
+
+/// Adds the words that will be aligned where they land.
+void addRow(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, Findings& findings) {
+  const std::size_t skipped = roundUp(to, sizeof(CUdeviceptr)) - to;
+  if (from != 0) scanOnHost(reinterpret_cast<const void*>(from + skipped), excess(bytes, skipped), findings);
+}
+
+CUresult copy(Call call, CUstream stream, Kernel kind, Ends ends, const Transfer* transfer) {
+  Launch launch = launchOf(kind);
+  launch.pointers.push_back({ends.to});
+  launch.pointers.push_back({ends.from, 0, false});
+  return serveOrCapture(std::move(launch), stream, call, transfer);
+}
+
 }  // namespace
 
-CUresult upload(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to, const void* from, std::size_t bytes) {
-  Launch content;
-  if (Process::get().active) scan(from, Tables::headOf(bytes), content);
-  check(touch(call, stream, kind, {to}));
-  if (Process::get().isCapturing(stream)) return CUDA_SUCCESS;
-  const Lock lock(pagingMutex());
-  Process::get().tables.write({to, bytes}, std::move(content.addresses));
-  return CUDA_SUCCESS;
+CUresult upload(Call call, CUstream stream, Kernel kind, CUdeviceptr to, const void* from, std::size_t bytes) {
+  Transfer transfer{{to, bytes}, reinterpret_cast<std::uintptr_t>(from)};
+  // A large upload to the hook's memory is scanned on the card, which is far quicker.
+  if (needsLook(to) && (bytes <= Transfer::kSmallBytes || !isOurs(to))) {
+    addRow(to, transfer.from, std::min(bytes, Transfer::kSmallBytes), transfer.findings.emplace());
+  }
+  return copy(call, stream, kind, {to, 0}, &transfer);
 }
 
-CUresult download(Call call, CUstream stream, const Kernel& kind, void*, CUdeviceptr from, std::size_t) {
-  return touch(call, stream, kind, {from});
+CUresult download(Call call, CUstream stream, Kernel kind, void*, CUdeviceptr from, std::size_t) {
+  return readAt(call, stream, kind, from);
 }
 
-CUresult copyOnCard(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to, CUdeviceptr from,
-                    std::size_t bytes) {
-  check(touch(call, stream, kind, {to, from}));
-  if (Process::get().isCapturing(stream)) return CUDA_SUCCESS;
-  const Lock lock(pagingMutex());
-  Tables& tables = Process::get().tables;
-  tables.write({to, bytes}, tables.read({from, bytes}));
-  return CUDA_SUCCESS;
+CUresult copyOnCard(Call call, CUstream stream, Kernel kind, CUdeviceptr to, CUdeviceptr from, std::size_t bytes) {
+  const Transfer transfer{{to, bytes}, from};
+  // What comes from memory that is not the hook's, or goes there, is out of sight on one side.
+  return copy(call, stream, kind, {to, from}, isOurs(to) && isOurs(from) ? nullptr : &transfer);
 }
 
-CUresult copyAny(Call call, CUstream stream, const Kernel& kind, CUdeviceptr to, CUdeviceptr from, std::size_t bytes) {
+CUresult copyAny(Call call, CUstream stream, Kernel kind, CUdeviceptr to, CUdeviceptr from, std::size_t bytes) {
   if (!Process::get().active) return call();
-  if (isOnHost(to)) return touch(call, stream, kind, {from});
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (isOnHost(to)) return readAt(call, stream, kind, from);
   if (isOnHost(from)) return upload(call, stream, kind, to, reinterpret_cast<const void*>(from), bytes);
   return copyOnCard(call, stream, kind, to, from, bytes);
+}
+
+CUresult copyShaped(Call call, CUstream stream, Kernel kind, const CUDA_MEMCPY3D* shape) {
+  if (!Process::get().active || shape == nullptr) return call();
+  const Ends ends = endsOf(*shape);
+  const auto isHost = [](int type, CUdeviceptr address) {
+    return type == CU_MEMORYTYPE_HOST || (type == CU_MEMORYTYPE_UNIFIED && isOnHost(address));
+  };
+  if (ends.to == 0 || isHost(shape->dstMemoryType, ends.to)) return readAt(call, stream, kind, ends.from);
+  if (!isHost(shape->srcMemoryType, ends.from)) {
+    return copyOnCard(call, stream, kind, ends.to, ends.from, shape->WidthInBytes);
+  }
+  const std::size_t rows = shape->Height * shape->Depth;
+  Transfer transfer{{ends.to, shape->WidthInBytes}, ends.from};
+  if (needsLook(ends.to) && rows <= Transfer::kSmallBytes / std::max<std::size_t>(shape->WidthInBytes, 1)) {
+    transfer.findings.emplace();
+    for (std::size_t row = 0; row < rows; ++row) {
+      const std::size_t y = row % shape->Height;
+      const std::size_t z = row / shape->Height;
+      addRow(ends.to + (z * shape->dstHeight + y) * shape->dstPitch,
+             ends.from + (z * shape->srcHeight + y) * shape->srcPitch, shape->WidthInBytes, *transfer.findings);
+    }
+  }
+  return copy(call, stream, kind, {ends.to, 0}, &transfer);
+}
+
+CUresult copyShaped(Call call, CUstream stream, Kernel kind, const CUDA_MEMCPY2D* flat) {
+  if (flat == nullptr) return call();
+  CUDA_MEMCPY3D shape{};
+  shape.srcXInBytes = flat->srcXInBytes, shape.srcY = flat->srcY, shape.srcPitch = flat->srcPitch;
+  shape.srcMemoryType = flat->srcMemoryType, shape.srcHost = flat->srcHost, shape.srcDevice = flat->srcDevice;
+  shape.dstXInBytes = flat->dstXInBytes, shape.dstY = flat->dstY, shape.dstPitch = flat->dstPitch;
+  shape.dstMemoryType = flat->dstMemoryType, shape.dstHost = flat->dstHost, shape.dstDevice = flat->dstDevice;
+  shape.WidthInBytes = flat->WidthInBytes, shape.Height = flat->Height, shape.Depth = 1;
+  return copyShaped(call, stream, kind, &shape);
 }
 
 }  // namespace huvm

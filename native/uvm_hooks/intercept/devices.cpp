@@ -4,11 +4,11 @@
 #include <atomic>
 #include <climits>
 #include <cstdlib>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "base/config.h"
+#include "base/lock.h"
 
 namespace huvm {
 namespace {
@@ -46,7 +46,7 @@ std::string donorsToAppend(const std::vector<std::string>& own) {
 int visibleDevices() { return visible; }
 
 CUresult init(CUresult (*real)(unsigned), unsigned flags) {
-  static std::mutex mutex;
+  static Mutex mutex(Rank::alone);
   static bool done = false;
   const std::lock_guard lock(mutex);
   const char* value = std::getenv(kVariable);

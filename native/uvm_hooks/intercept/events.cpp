@@ -22,24 +22,24 @@ CUresult recordEvent(Call call, CUevent event, CUstream stream) {
   check(call());
   if (!isOfInterest(stream)) return CUDA_SUCCESS;
   const Lock lock(pagingMutex());
-  std::erase_if(heldEvents(), [&](const auto& entry) { return entry.first == event || Fences(entry.second).passed(); });
+  std::erase_if(heldEvents(), [&](const auto& entry) { return entry.first == event || Fences(entry.second).poll(); });
   Stream& recording = Process::get().stream(stream);
-  const auto holdsUp = [&](const auto& link) { return link->arena.holds.holdsUp(&recording); };
-  if (std::ranges::any_of(Process::get().links(), holdsUp)) heldEvents().emplace(event, recording.tail());
+  const auto holdsUp = [&](const auto& context) { return context->arena().holdsUp(recording); };
+  if (std::ranges::any_of(Process::get().contexts(), holdsUp)) heldEvents().emplace(event, recording.tail());
   return CUDA_SUCCESS;
 }
 
 CUresult waitForEvent(Call call, CUevent event, CUstream stream) {
   if (!isOfInterest(stream)) return call();
-  const Lock lock(pagingMutex());
+  Lock lock(pagingMutex());
   const auto found = heldEvents().find(event);
-  if (found == heldEvents().end() || Fences(found->second).passed()) return call();
+  if (found == heldEvents().end() || Fences(found->second).poll()) return callUnlocked(lock, call);
   Stream& waiting = Process::get().stream(stream);
   waiting.markLegacy();
   waiting.mark();
-  check(call());
+  check(callUnlocked(lock, call));
   waiting.advance();
-  for (const auto& link : Process::get().links()) link->arena.holds.open(waiting);
+  for (const auto& context : Process::get().contexts()) context->arena().openHold(waiting);
   return CUDA_SUCCESS;
 }
 

@@ -10,32 +10,36 @@
 namespace huvm {
 namespace {
 
-/// Made and destroyed with the paging mutex.
-class Charge {
+/// One handle's place in an arena's ledger. Made and destroyed with the paging mutex.
+class Entry {
  public:
-  Charge(const std::shared_ptr<Link>& link, std::size_t bytes)
-      : bytes(bytes), onCard(link->arena.allocateFixed(bytes)), link_(link) {}
-  ~Charge() {
-    if (const auto link = link_.lock()) link->arena.freeFixed(bytes, onCard);
+  Entry(const std::shared_ptr<Context>& context, std::size_t bytes)
+      : bytes(bytes), context_(context), id_(context->arena().allocateFixed(bytes)) {}
+  ~Entry() {
+    if (const auto context = context_.lock()) context->arena().freeFixed(id_);
   }
-  Charge(const Charge&) = delete;
-  Charge& operator=(const Charge&) = delete;
+  Entry(const Entry&) = delete;
+  Entry& operator=(const Entry&) = delete;
+
+  /// Only while the context lives.
+  [[nodiscard]] bool isOnCard() const { return id_->room.onCard; }
 
   const std::size_t bytes;
-  const bool onCard;
 
  private:
-  std::weak_ptr<Link> link_;
+  std::weak_ptr<Context> context_;
+  Arena::FixedId id_;
 };
 
-/// Guarded by the paging mutex. It is held across the calls that may reuse a handle or an address.
-struct Charges {
-  std::multimap<CUmemGenericAllocationHandle, std::shared_ptr<Charge>> byHandle;
-  std::map<CUdeviceptr, std::shared_ptr<Charge>> byAddress;
+/// Guarded by the paging mutex. Another thread may be given a handle or an address the moment that it is free, so each
+/// is taken out before the call that frees it, and put back if that fails.
+struct Entries {
+  std::multimap<CUmemGenericAllocationHandle, std::shared_ptr<Entry>> byHandle;
+  std::map<CUdeviceptr, std::shared_ptr<Entry>> byAddress;
 };
 
-Charges& charges() {
-  static Charges& instance = *new Charges;
+Entries& entries() {
+  static Entries& instance = *new Entries;
   return instance;
 }
 
@@ -52,18 +56,19 @@ bool isForCurrentDevice(const CUmemAllocationProp* properties) {
 CUresult createFixed(Create real, CUmemGenericAllocationHandle* handle, std::size_t bytes,
                      const CUmemAllocationProp* properties, std::uint64_t flags) {
   if (!isForCurrentDevice(properties) || Process::get().exiting) return real(handle, bytes, properties, flags);
-  const std::shared_ptr<Link> link = Process::get().linkFor(currentContext());
-  const Lock lock(pagingMutex());
-  auto charge = std::make_shared<Charge>(link, bytes);
+  const std::shared_ptr<Context> context = Process::get().contextFor(currentContext());
+  Lock lock(pagingMutex());
+  auto entry = std::make_shared<Entry>(context, bytes);
   CUmemAllocationProp placed = *properties;
-  if (!charge->onCard) placed = {placed.type, placed.requestedHandleTypes, link->arena.card.host, nullptr, {}};
-  check(real(handle, bytes, &placed, flags));
+  if (!entry->isOnCard())
+    placed = {placed.type, placed.requestedHandleTypes, context->arena().card().host, nullptr, {}};
+  check(callUnlocked(lock, [&] { return real(handle, bytes, &placed, flags); }));
   static bool warned = false;
-  if (!charge->onCard && !std::exchange(warned, true)) {
+  if (!entry->isOnCard() && !std::exchange(warned, true)) {
     say("memory that the job maps itself is not paged: what does not fit stays on the host, which is slow (in PyTorch, "
         "turn expandable_segments off)");
   }
-  charges().byHandle.emplace(*handle, std::move(charge));
+  entries().byHandle.emplace(*handle, std::move(entry));
   return CUDA_SUCCESS;
 }
 
@@ -71,37 +76,40 @@ CUresult retainFixed(Call call, const CUmemGenericAllocationHandle* handle, cons
   const auto at = reinterpret_cast<std::uintptr_t>(address);
   // As the driver answers for what cuMemAlloc gave. A frame's handle would soon show other data.
   if (isOurs(at)) return CUDA_ERROR_INVALID_VALUE;
-  const Lock lock(pagingMutex());
   check(call());
-  const auto after = charges().byAddress.upper_bound(at);
-  if (after == charges().byAddress.begin()) return CUDA_SUCCESS;
-  const auto& [start, charge] = *std::prev(after);
-  if (at - start < charge->bytes) charges().byHandle.emplace(*handle, charge);
+  const Lock lock(pagingMutex());
+  const auto after = entries().byAddress.upper_bound(at);
+  if (after == entries().byAddress.begin()) return CUDA_SUCCESS;
+  const auto& [start, entry] = *std::prev(after);
+  if (at - start < entry->bytes) entries().byHandle.emplace(*handle, entry);
   return CUDA_SUCCESS;
 }
 
 CUresult releaseFixed(Call call, CUmemGenericAllocationHandle handle) {
-  const Lock lock(pagingMutex());
-  check(call());
-  charges().byHandle.extract(handle);
-  return CUDA_SUCCESS;
+  Lock lock(pagingMutex());
+  auto taken = entries().byHandle.extract(handle);
+  const CUresult result = callUnlocked(lock, call);
+  if (result != CUDA_SUCCESS) entries().byHandle.insert(std::move(taken));
+  return result;
 }
 
 CUresult mapFixed(Call call, CUdeviceptr address, CUmemGenericAllocationHandle handle) {
-  // Mapping a multicast object waits for other threads.
   check(call());
   const Lock lock(pagingMutex());
-  const auto found = charges().byHandle.find(handle);
-  if (found != charges().byHandle.end()) charges().byAddress[address] = found->second;
+  const auto found = entries().byHandle.find(handle);
+  if (found != entries().byHandle.end()) entries().byAddress[address] = found->second;
   return CUDA_SUCCESS;
 }
 
 CUresult unmapFixed(Call call, CUdeviceptr address, std::size_t bytes) {
-  const Lock lock(pagingMutex());
-  check(call());
-  auto& mappings = charges().byAddress;
-  mappings.erase(mappings.lower_bound(address), mappings.lower_bound(address + bytes));
-  return CUDA_SUCCESS;
+  Lock lock(pagingMutex());
+  auto& mappings = entries().byAddress;
+  const auto [first, last] = std::pair(mappings.lower_bound(address), mappings.lower_bound(address + bytes));
+  std::map<CUdeviceptr, std::shared_ptr<Entry>> taken(first, last);
+  mappings.erase(first, last);
+  const CUresult result = callUnlocked(lock, call);
+  if (result != CUDA_SUCCESS) mappings.merge(taken);
+  return result;
 }
 
 }  // namespace huvm

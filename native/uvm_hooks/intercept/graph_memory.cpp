@@ -32,10 +32,11 @@ std::shared_ptr<GraphMemory::Capture> GraphMemory::captureOf(CUstream stream) {
 
 GraphMemory::Held* GraphMemory::find(CUdeviceptr address) {
   const auto found = held_.find(address);
-  return found != held_.end() && !found->second.link.expired() ? &found->second : nullptr;
+  return found != held_.end() && !found->second.context.expired() ? &found->second : nullptr;
 }
 
-CUdeviceptr GraphMemory::allocate(const std::shared_ptr<Link>& link, std::size_t bytes, CUstream stream, Lock& lock) {
+CUdeviceptr GraphMemory::allocate(const std::shared_ptr<Context>& context, std::size_t bytes, CUstream stream,
+                                  Lock& lock) {
   const std::shared_ptr<Capture> capture = captureOf(stream);
   auto& spare = capture->spare[keyOf(stream)];
   const auto fit = spare.lower_bound(bytes);
@@ -45,8 +46,8 @@ CUdeviceptr GraphMemory::allocate(const std::shared_ptr<Link>& link, std::size_t
     return address;
   }
   const BesideCapture scope;
-  const CUdeviceptr address = link->arena.allocate(bytes, nullptr, lock);
-  held_.insert_or_assign(address, Held{link, bytes, {capture}});
+  const CUdeviceptr address = context->arena().allocate(bytes, nullptr, lock);
+  held_.insert_or_assign(address, Held{context, bytes, {capture}});
   return address;
 }
 
@@ -59,7 +60,7 @@ CUresult GraphMemory::freeInCapture(CUdeviceptr address, CUstream stream) {
     held.captures.push_back(capture);
   } else if (!held.live) {
     return CUDA_ERROR_INVALID_VALUE;
-  } else if (held.link.lock()->arena.card.context == currentContext()) {
+  } else if (held.context.lock()->arena().card().context == currentContext()) {
     capture->spare[keyOf(stream)].emplace(held.bytes, address);
   }
   held.live = false;
@@ -86,8 +87,8 @@ bool GraphMemory::keeps(CUdeviceptr address, Stream* stream) {
 void GraphMemory::launching(const Launch& graph) {
   std::erase_if(freedOutside_, [&](CUdeviceptr address) {
     Held& held = held_.at(address);
-    const auto named = std::ranges::lower_bound(graph.addresses, address);
-    held.live = named != graph.addresses.end() && *named < address + held.bytes;
+    const auto next = std::ranges::lower_bound(graph.pointers, address, {}, &Pointer::address);
+    held.live = next != graph.pointers.end() && next->address < address + held.bytes;
     return held.live;
   });
 }
@@ -98,13 +99,13 @@ void GraphMemory::collect() {
   std::erase_if(held_, [&](const auto& entry) {
     const auto& [address, held] = entry;
     if (!std::ranges::all_of(held.captures, &std::weak_ptr<Capture>::expired)) return false;
-    if (!held.lastUse.passed()) {
+    if (!held.lastUse.poll()) {
       hasGarbage_ = true;
       return false;
     }
     // What is live becomes an allocation like any other.
-    const Process::Found found = Process::get().find(address);
-    if (!held.live && !held.link.expired() && found.arena != nullptr) Process::get().free(found, nullptr);
+    const Found found = Process::get().find(address);
+    if (!held.live && !held.context.expired() && found.arena != nullptr) Process::get().free(found, nullptr);
     freedOutside_.erase(address);
     return true;
   });

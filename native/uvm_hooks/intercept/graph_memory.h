@@ -17,7 +17,7 @@ class GraphMemory {
  public:
   static GraphMemory& get();
 
-  CUdeviceptr allocate(const std::shared_ptr<Link>& link, std::size_t bytes, CUstream stream, Lock& lock);
+  CUdeviceptr allocate(const std::shared_ptr<Context>& context, std::size_t bytes, CUstream stream, Lock& lock);
   /// Later allocations of the same stream and capture can have the memory, since their nodes come after this.
   CUresult freeInCapture(CUdeviceptr address, CUstream stream);
   /// What the stream captures next may not come after what it has captured so far.
@@ -25,7 +25,7 @@ class GraphMemory {
 
   /// For a free outside a capture: whether the memory must stay, because its graph may run again.
   bool keeps(CUdeviceptr address, Stream* stream);
-  /// A graph that runs again allocates anew what the job has freed of its results. The addresses are sorted.
+  /// A graph that runs again allocates anew what the job has freed of its results. Its pointers are sorted.
   void launching(const Launch& graph);
 
   /// Frees what only graphs that are gone had a use for.
@@ -40,7 +40,7 @@ class GraphMemory {
 
   struct Held {
     /// The end of its context frees it.
-    std::weak_ptr<Link> link;
+    std::weak_ptr<Context> context;
     std::size_t bytes;
     /// The capture that allocated it, and any other that frees it.
     std::vector<std::weak_ptr<Capture>> captures;

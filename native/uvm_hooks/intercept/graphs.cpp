@@ -13,22 +13,13 @@ namespace {
 
 /// An executable graph.
 struct Instance {
-  const Kernel* kind = nullptr;
   /// An update may be of a node that is not here: one in a child graph, or of the graph before the last whole update.
   /// What that node named before then stays named.
-  std::unordered_map<CUgraphNode, Named> nodes;
-  /// All of them together, until one changes.
-  std::optional<Named> whole;
-
-  const Named& named() {
-    if (whole) return *whole;
-    Named& all = whole.emplace();
-    for (const auto& [handle, one] : nodes) all.add(one);
-    std::vector<CUdeviceptr>& addresses = all.launch.addresses;
-    std::ranges::sort(addresses);
-    addresses.erase(std::unique(addresses.begin(), addresses.end()), addresses.end());
-    return all;
-  }
+  std::unordered_map<CUgraphNode, Contents> nodes;
+  /// This stays so, whatever the host does to the node.
+  bool isUpdatedByDevice = false;
+  /// All nodes together, until one changes.
+  std::optional<Launch> whole;
 };
 
 /// Guarded by the paging mutex.
@@ -40,19 +31,26 @@ std::unordered_map<CUgraphExec, Instance>& instances() {
 /// A kernel of any graph can launch such a graph, and that cannot be seen.
 std::atomic<bool> hasDeviceGraphs = false;
 
-/// As the plain copies do. A node's source may be gone if the node has been replaced, so only pinned memory is read.
-void carryTables(const std::vector<Named::Copy>& copies, Launch& launch) {
-  Tables& tables = Process::get().tables;
-  // The nodes' order is not known, and a table is uploaded before it is copied on.
-  for (const bool onCard : {false, true}) {
-    for (const auto [to, from, bytes] : copies) {
-      if (isOurs(from) != onCard) continue;
-      std::vector<CUdeviceptr> targets =
-          onCard ? tables.read({from, bytes}) : tables.readPinned({from, Tables::headOf(bytes)});
-      std::ranges::copy(targets, std::back_inserter(launch.addresses));
-      if (!targets.empty()) tables.write({to, bytes}, std::move(targets));
-    }
+/// A graph that is not known names every block. This may release the lock.
+Launch launchOfGraph(CUgraphExec exec, Lock& lock) {
+  const auto found = instances().find(exec);
+  if (found != instances().end() && found->second.whole) return *found->second.whole;
+  Contents all;
+  all.launch.namesAll = found == instances().end() || found->second.isUpdatedByDevice;
+  if (found != instances().end()) {
+    for (const auto& [handle, node] : found->second.nodes) all.add(node);
   }
+  std::vector<Pointer>& pointers = all.launch.pointers;
+  const auto key = [](const Pointer& pointer) { return std::tuple(pointer.address, pointer.site, pointer.mayWrite); };
+  std::ranges::sort(pointers, {}, key);
+  const auto isSame = [&](const Pointer& one, const Pointer& other) { return key(one) == key(other); };
+  pointers.erase(std::unique(pointers.begin(), pointers.end(), isSame), pointers.end());
+
+  // With other kernels in its nodes it is another graph, and has another trial.
+  Contents whole{launchOf(callUnlocked(lock, [&] { return describeGraph(all.kernels); }))};
+  whole.add(all);
+  if (const auto still = instances().find(exec); still != instances().end()) still->second.whole = whole.launch;
+  return whole.launch;
 }
 
 }  // namespace
@@ -62,14 +60,14 @@ CUresult instantiate(Call call, const CUgraphExec* exec, CUgraph graph, std::uin
   check(withRoom(Call(mapped)));
   if ((flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0) hasDeviceGraphs = true;
   {
-    // A graph that is not known names every block.
     const Lock lock(pagingMutex());
     instances().erase(*exec);
   }
   guarded([&] {
     Instance instance;
-    for (CUgraphNode handle : nodesOf(graph)) instance.nodes.emplace(handle, namedBy(handle));
-    instance.kind = &describeGraph(instance.named().kernels);
+    for (CUgraphNode handle : nodesOf(graph)) {
+      if ((instance.nodes[handle] = contentsOf(handle)).isUpdatedByDevice) instance.isUpdatedByDevice = true;
+    }
     const Lock lock(pagingMutex());
     instances().emplace(*exec, std::move(instance));
     return CUDA_SUCCESS;
@@ -79,26 +77,21 @@ CUresult instantiate(Call call, const CUgraphExec* exec, CUgraph graph, std::uin
 
 CUresult updateNode(Call call, CUgraphExec exec, CUgraphNode handle, Node node) {
   check(node.type == CU_GRAPH_NODE_TYPE_KERNEL ? call() : withAllMapped(call));
-  Named named = namedBy(node);
+  Contents contents = contentsOf(node);
   const Lock lock(pagingMutex());
   if (const auto found = instances().find(exec); found != instances().end()) {
-    found->second.nodes[handle] = std::move(named);
+    found->second.nodes[handle] = std::move(contents);
     found->second.whole.reset();
   }
   return CUDA_SUCCESS;
 }
 
 CUresult launchGraph(Call call, CUgraphExec exec, CUstream stream) {
-  static const Kernel& unread = describeGraph({});
   if (!Process::get().active || Process::get().isCapturing(stream)) return call();
   Lock lock(pagingMutex());
-  const auto found = instances().find(exec);
-  Named all{launchOf(found != instances().end() ? *found->second.kind : unread)};
-  Launch& launch = all.launch;
-  launch.namesAll = hasDeviceGraphs || found == instances().end();
-  if (found != instances().end()) all.add(found->second.named());
+  Launch launch = launchOfGraph(exec, lock);
+  launch.namesAll = launch.namesAll || hasDeviceGraphs;
   GraphMemory::get().launching(launch);
-  carryTables(all.copies, launch);
   lock.unlock();
   return serve(std::move(launch), stream, call);
 }

@@ -36,7 +36,7 @@ CUresult substitute(CUresult result, const char* name, void** function) {
 }
 
 CUresult destroyContext(Call call, CUcontext context) {
-  forgetKernelHandles();
+  forgetAllKernels();
   return Process::get().endContext(call, context, [] { return true; });
 }
 
@@ -51,7 +51,7 @@ CUresult endPrimaryContext(Call call, CUdevice device, bool resets) {
   if (isActive() && driver().primaryCtxRetain(&primary, device) == CUDA_SUCCESS) {
     driver().primaryCtxRelease(device);
   }
-  forgetKernelHandles();
+  forgetAllKernels();
   return Process::get().endContext(call, primary, [&] { return resets || !isActive(); });
 }
 
@@ -66,10 +66,10 @@ bool isInDriver(const void* function) {
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define ON(handle) explicitStream(handle, perThread)
-#define DESCRIBE(...)                                      \
-  []() -> const Kernel& {                                  \
-    static const Kernel& kind = describeCall(__VA_ARGS__); \
-    return kind;                                           \
+#define DESCRIBE(...)                                     \
+  [] {                                                    \
+    static const Kernel kind = describeCall(__VA_ARGS__); \
+    return kind;                                          \
   }()
 #define AS(name) DESCRIBE(#name)
 #define WAITING(name) DESCRIBE(#name, true)
@@ -78,13 +78,18 @@ bool isInDriver(const void* function) {
     [[maybe_unused]] constexpr bool perThread = isPerThread;                             \
     static std::atomic<void*> known{nullptr};                                            \
     if (known.load(std::memory_order_relaxed) == nullptr) known = driverSymbol(#symbol); \
-    const auto real = reinterpret_cast<decltype(&symbol)>(known.load());                 \
-    if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;                              \
+    if (known.load() == nullptr) return CUDA_ERROR_NOT_INITIALIZED;                      \
+    const auto real = +[] parameters {                                                   \
+      if (kAudited) assertUnlocked();                                                    \
+      return reinterpret_cast<decltype(&symbol)>(known.load()) arguments;                \
+    };                                                                                   \
     const auto bound = [&] { return real arguments; };                                   \
     if (Process::get().forked) return bound();                                           \
     [[maybe_unused]] const Call call(bound);                                             \
     [[maybe_unused]] const void* const caller = __builtin_return_address(0);             \
-    return guarded([&] { return __VA_ARGS__; });                                         \
+    const CUresult result = guarded([&] { return __VA_ARGS__; });                        \
+    Process::get().afterCall(result);                                                    \
+    return result;                                                                       \
   }
 #define ONE(symbol, ...) DEFINE(symbol, false, __VA_ARGS__)
 #define TWO(symbol, suffix, ...) DEFINE(symbol, false, __VA_ARGS__) DEFINE(symbol##suffix, true, __VA_ARGS__)

@@ -6,38 +6,36 @@
 namespace huvm {
 
 CUresult createTexture(Call call, const std::uint64_t* texture, const void* resource) {
-  check(withAllMapped(call));
   // A resource begins with its type, and then its address if it has one.
   Launch content;
-  scan(resource, 2 * sizeof(CUdeviceptr), content);
+  addPointers(resource, 2 * sizeof(CUdeviceptr), 0, content);
+  check(withMapped(content, call));
   const Lock lock(pagingMutex());
-  for (const CUdeviceptr address : content.addresses)
-    Process::get().tables.textures[{currentContext(), *texture}] = address;
+  Outside& outside = Process::get().sight().outside();
+  for (const Pointer& pointer : content.pointers) outside.addTexture(currentContext(), *texture, pointer.address);
   return CUDA_SUCCESS;
 }
 
 CUresult destroyTexture(Call call, std::uint64_t texture) {
   {
     const Lock lock(pagingMutex());
-    Process::get().tables.textures.erase({currentContext(), texture});
+    Process::get().sight().outside().removeTexture(currentContext(), texture);
   }
   return call();
 }
 
-CUresult pinHost(Call call, void* const* address, std::size_t bytes, unsigned flags) {
-  // Write-combined memory, or another device's, is far too slow to read. Both have this flag.
-  constexpr unsigned kUncached = 4;
+CUresult pinHost(Call call, void* const* address, std::size_t bytes, bool cached) {
   check(call());
-  if ((flags & kUncached) != 0) return CUDA_SUCCESS;
   const Lock lock(pagingMutex());
-  Process::get().tables.addPinned({reinterpret_cast<std::uintptr_t>(*address), bytes}, currentContext());
+  const Extent extent{reinterpret_cast<std::uintptr_t>(*address), bytes};
+  Process::get().sight().outside().addPinned(extent, currentContext(), cached);
   return CUDA_SUCCESS;
 }
 
 CUresult unpinHost(Call call, const void* address) {
   {
     const Lock lock(pagingMutex());
-    Process::get().tables.removePinned(reinterpret_cast<std::uintptr_t>(address));
+    Process::get().sight().outside().removePinned(reinterpret_cast<std::uintptr_t>(address));
   }
   return call();
 }

@@ -10,7 +10,7 @@ CUresult createTexture(Call call, const std::uint64_t* texture, const void* reso
 CUresult destroyTexture(Call call, std::uint64_t texture);
 
 /// A kernel can read a table straight from pinned host memory, as MAGMA's batched routines do under PyTorch.
-CUresult pinHost(Call call, void* const* address, std::size_t bytes, unsigned flags);
+CUresult pinHost(Call call, void* const* address, std::size_t bytes, bool cached);
 CUresult unpinHost(Call call, const void* address);
 
 }  // namespace huvm

@@ -6,19 +6,39 @@
 #include <cstdlib>
 #include <map>
 #include <memory>
-#include <mutex>
+#include <set>
 #include <tuple>
 #include <unordered_map>
 
 #include "base/driver.h"
+#include "base/lock.h"
 
 namespace huvm {
 namespace {
 
+/// A handle is a function of a module, or a kernel of a library.
+struct Loaded {
+  Kernel kernel;
+  bool isFunction;
+  /// The module or the library, or null if the driver does not say.
+  const void* owner;
+};
+
 struct Table {
-  std::mutex mutex;
-  std::unordered_map<CUfunction, const Kernel*> byHandle;
-  std::map<std::tuple<std::string, bool, std::vector<std::size_t>>, Kernel> byShape;
+  Mutex mutex{Rank::alone};
+  std::unordered_map<CUfunction, Loaded> byHandle;
+  std::map<std::tuple<std::string, bool, std::vector<std::size_t>>, Kind> kinds;
+  std::map<std::set<std::uint32_t>, Kind> graphKinds;
+  std::map<std::set<std::uint32_t>, std::uint32_t> graphCodes;
+  std::uint32_t lastCode = 0;
+
+  [[nodiscard]] std::uint32_t nextId() const { return static_cast<std::uint32_t>(kinds.size() + graphKinds.size()); }
+
+  /// A kernel that is loaded again is of the same kind, so that the step still repeats.
+  Kernel add(Kind kind) {
+    kind.id = nextId();
+    return {&kinds.try_emplace({kind.name, kind.readable, kind.parameterBytes}, kind).first->second, ++lastCode};
+  }
 };
 
 Table& table() {
@@ -26,14 +46,7 @@ Table& table() {
   return instance;
 }
 
-/// A kernel that is loaded again keeps its id, so that the step still repeats.
-const Kernel& intern(Kernel kernel) {
-  const std::lock_guard lock(table().mutex);
-  kernel.id = static_cast<std::uint32_t>(table().byShape.size());
-  return table().byShape.try_emplace({kernel.name, kernel.readable, kernel.parameterBytes}, kernel).first->second;
-}
-
-bool takesTable(const std::string& mangled) {
+bool declaresTable(const std::string& mangled) {
   const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr),
                                                     std::free);
   const std::string_view name = text ? text.get() : "";
@@ -48,64 +61,96 @@ bool takesTable(const std::string& mangled) {
 }
 
 template <typename Handle>
-Kernel ask(Handle handle, CUresult (*getName)(const char**, Handle),
-           CUresult (*getParameter)(Handle, std::size_t, std::size_t*, std::size_t*)) {
-  Kernel kernel{0, "unknown", false, {}};
+Kind ask(Handle handle, CUresult (*getName)(const char**, Handle),
+         CUresult (*getParameter)(Handle, std::size_t, std::size_t*, std::size_t*)) {
+  Kind kind{.name = "unknown", .readable = false};
   std::size_t offset = 0;
   std::size_t bytes = 0;
   CUresult result = CUDA_SUCCESS;
-  while ((result = getParameter(handle, kernel.parameterBytes.size(), &offset, &bytes)) == CUDA_SUCCESS) {
-    kernel.parameterBytes.push_back(bytes);
+  while ((result = getParameter(handle, kind.parameterBytes.size(), &offset, &bytes)) == CUDA_SUCCESS) {
+    kind.parameterBytes.push_back(bytes);
   }
-  // That is the answer for the index after the last, and may be the answer for a handle of the other kind.
-  if (result != CUDA_ERROR_INVALID_VALUE) return kernel;
+  // That is the answer for the index after the last, and may be the answer for a handle of the other sort.
+  if (result != CUDA_ERROR_INVALID_VALUE) return kind;
   const char* name = nullptr;
-  const bool named = getName(&name, handle) == CUDA_SUCCESS && name != nullptr;
-  if (named) kernel.name = name;
-  kernel.isCollective = kernel.name.find("nccl") != std::string::npos;
+  const bool hasName = getName(&name, handle) == CUDA_SUCCESS && name != nullptr;
+  if (hasName) kind.name = name;
+  kind.isCollective = kind.name.find("nccl") != std::string::npos;
   // All ranks make their other collectives in one order, so those wait only for what came before.
-  kernel.mayWait = kernel.isCollective && kernel.name.find("SendRecv") != std::string::npos;
-  kernel.takesTable = takesTable(kernel.name);
-  // PyTorch's own kernels declare their tables. They share small tensors all the time, such as a norm's statistics.
-  kernel.inherits = kernel.takesTable || !kernel.name.starts_with("_ZN2at6native");
-  kernel.readable = named || !kernel.parameterBytes.empty();
-  return kernel;
+  kind.mayWait = kind.isCollective && kind.name.find("SendRecv") != std::string::npos;
+  // PyTorch's own kernels declare their tables. They are most of a step's launches.
+  kind.mayTakeTable = !kind.isCollective && (!kind.name.starts_with("_ZN2at6native") || declaresTable(kind.name));
+  kind.readable = hasName || !kind.parameterBytes.empty();
+  return kind;
+}
+
+const void* ownerOf(CUfunction handle, bool isFunction) {
+  CUmodule module = nullptr;
+  if (isFunction) return driver().funcGetModule(&module, handle) == CUDA_SUCCESS ? module : nullptr;
+  // Driver 550 lacks it.
+  static const auto getLibrary = reinterpret_cast<CUresult (*)(void**, CUfunction)>(driverSymbol("cuKernelGetLibrary"));
+  void* library = nullptr;
+  return getLibrary != nullptr && getLibrary(&library, handle) == CUDA_SUCCESS ? library : nullptr;
+}
+
+template <typename Predicate>
+void forgetIf(const Predicate& matches) {
+  const std::lock_guard lock(table().mutex);
+  std::erase_if(table().byHandle, [&](const auto& entry) { return matches(entry.second); });
 }
 
 }  // namespace
 
-const Kernel& describeKernel(CUfunction handle) {
+Kernel describeKernel(CUfunction handle) {
   {
     const std::lock_guard lock(table().mutex);
     const auto found = table().byHandle.find(handle);
-    if (found != table().byHandle.end()) return *found->second;
+    if (found != table().byHandle.end()) return found->second.kernel;
   }
   // A launch takes a CUfunction or a CUkernel, and only the driver can tell which this is.
-  Kernel asked = ask(handle, driver().funcGetName, driver().funcGetParamInfo);
-  if (asked.parameterBytes.empty()) {
-    Kernel other = ask(reinterpret_cast<CUkernel>(handle), driver().kernelGetName, driver().kernelGetParamInfo);
-    if (other.readable) asked = std::move(other);
+  Kind kind = ask(handle, driver().funcGetName, driver().funcGetParamInfo);
+  bool isFunction = true;
+  if (kind.parameterBytes.empty()) {
+    Kind other = ask(reinterpret_cast<CUkernel>(handle), driver().kernelGetName, driver().kernelGetParamInfo);
+    if (other.readable) kind = std::move(other), isFunction = false;
   }
-  const Kernel& kernel = intern(std::move(asked));
+  const void* owner = ownerOf(handle, isFunction);
   const std::lock_guard lock(table().mutex);
-  table().byHandle[handle] = &kernel;
-  return kernel;
+  return table()
+      .byHandle.try_emplace(handle, Loaded{table().add(std::move(kind)), isFunction, owner})
+      .first->second.kernel;
 }
 
-const Kernel& describeCall(const char* name, bool mayWait) {
-  return intern({0, name, true, {}, false, false, mayWait});
-}
-
-const Kernel& describeGraph(std::vector<std::size_t> kernels) {
-  std::ranges::sort(kernels);
-  kernels.erase(std::unique(kernels.begin(), kernels.end()), kernels.end());
-  // The ids stand in for the sizes of parameters, since those tell kernels of one name apart.
-  return intern({0, "graph", true, std::move(kernels)});
-}
-
-void forgetKernelHandles() {
+Kernel describeCall(const char* name, bool mayWait) {
   const std::lock_guard lock(table().mutex);
-  table().byHandle.clear();
+  return table().add({.name = name, .followsPointers = false, .mayTakeTable = false, .mayWait = mayWait});
+}
+
+Kernel describeGraph(const std::vector<Kernel>& kernels) {
+  std::set<std::uint32_t> ids;
+  std::set<std::uint32_t> codes;
+  for (const Kernel kernel : kernels) ids.insert(kernel.kind->id), codes.insert(kernel.code);
+  Table& known = table();
+  const std::lock_guard lock(known.mutex);
+  const Kind& kind = known.graphKinds.try_emplace(ids, Kind{known.nextId(), "graph"}).first->second;
+  std::uint32_t& code = known.graphCodes[codes];
+  if (code == 0) code = ++known.lastCode;
+  return {&kind, code};
+}
+
+void forgetKernelsOfModule(CUmodule module) {
+  forgetIf(
+      [&](const Loaded& loaded) { return loaded.isFunction && (loaded.owner == module || loaded.owner == nullptr); });
+}
+
+void forgetKernelsOfLibrary(const void* library) {
+  // A library has a module in each context, and the driver does not say which those are.
+  forgetIf(
+      [&](const Loaded& loaded) { return loaded.isFunction || loaded.owner == library || loaded.owner == nullptr; });
+}
+
+void forgetAllKernels() {
+  forgetIf([](const Loaded&) { return true; });
 }
 
 }  // namespace huvm

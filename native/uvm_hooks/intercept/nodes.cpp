@@ -7,44 +7,48 @@
 namespace huvm {
 namespace {
 
-Named everything() {
-  Named named;
-  named.launch.namesAll = true;
-  return named;
+Contents everything() {
+  Contents contents;
+  contents.launch.namesAll = true;
+  return contents;
 }
 
-Named within(const void* data, std::size_t bytes) {
-  Named named;
-  scan(data, bytes, named.launch);
-  return named;
+Contents within(const void* data, std::size_t bytes) {
+  Contents contents;
+  addPointers(data, bytes, 0, contents.launch);
+  return contents;
 }
 
-Named ofKernel(const CUDA_KERNEL_NODE_PARAMS& kernel) {
+Contents ofKernel(const CUDA_KERNEL_NODE_PARAMS& kernel) {
   CUfunction function = kernel.func != nullptr ? kernel.func : reinterpret_cast<CUfunction>(kernel.kern);
   const bool hasArguments = kernel.kernelParams != nullptr || kernel.extra != nullptr;
-  if (function == nullptr || (!hasArguments && !describeKernel(function).parameterBytes.empty())) return everything();
-  return {readArguments(function, kernel.kernelParams, kernel.extra), {}, {describeKernel(function).id}};
+  if (function == nullptr) return everything();
+  const Kernel described = describeKernel(function);
+  if (!hasArguments && !described.kind->parameterBytes.empty()) return everything();
+  return {readArguments(described, kernel.kernelParams, kernel.extra), {described}};
 }
 
-Named ofCopy(const CUDA_MEMCPY3D& copy) {
-  const CUdeviceptr source =
-      copy.srcMemoryType == CU_MEMORYTYPE_HOST ? reinterpret_cast<std::uintptr_t>(copy.srcHost) : copy.srcDevice;
-  // The driver is free to describe a captured copy by a base that lies before the block.
-  const CUdeviceptr starts[] = {
-      source + (copy.srcZ * copy.srcHeight + copy.srcY) * copy.srcPitch + copy.srcXInBytes,
-      copy.dstDevice + (copy.dstZ * copy.dstHeight + copy.dstY) * copy.dstPitch + copy.dstXInBytes};
-  Named named = within(starts, sizeof starts);
-  if (copy.Height == 1 && copy.Depth == 1) named.copies.push_back({starts[1], starts[0], copy.WidthInBytes});
-  return named;
+Contents ofCopy(const CUDA_MEMCPY3D& copy) {
+  static const Site source = siteOf(describeCall("memcpy"), 0);
+  const Ends ends = endsOf(copy);
+  Contents contents;
+  if (isOurs(ends.to)) contents.launch.pointers.push_back({ends.to});
+  // It may carry a table to a later node, which then reaches what its source points to.
+  if (isOurs(ends.from)) {
+    contents.launch.pointers.push_back({ends.from, source, false});
+  } else {
+    contents.launch.hostPointers.push_back({ends.from, source});
+  }
+  return contents;
 }
 
-Named ofGraph(CUgraph graph) {
-  Named named;
-  for (CUgraphNode node : nodesOf(graph)) named.add(namedBy(node));
-  return named;
+Contents ofGraph(CUgraph graph) {
+  Contents contents;
+  for (CUgraphNode node : nodesOf(graph)) contents.add(contentsOf(node));
+  return contents;
 }
 
-Named read(Node node) {
+Contents read(Node node) {
   switch (node.type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
       return ofKernel(*static_cast<const CUDA_KERNEL_NODE_PARAMS*>(node.parameters));
@@ -54,9 +58,9 @@ Named read(Node node) {
       return within(node.parameters, sizeof(CUDA_MEMSET_NODE_PARAMS::dst));
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP: {
       const auto& batch = *static_cast<const CUDA_BATCH_MEM_OP_NODE_PARAMS*>(node.parameters);
-      Named named = within(batch.paramArray, batch.count * sizeof *batch.paramArray);
-      named.launch.mayWait = true;
-      return named;
+      Contents contents = within(batch.paramArray, batch.count * sizeof *batch.paramArray);
+      contents.launch.mayWait = contents.launch.writesValues = true;
+      return contents;
     }
     case CU_GRAPH_NODE_TYPE_GRAPH:
       return ofGraph(*static_cast<const CUgraph*>(node.parameters));
@@ -79,21 +83,28 @@ Named read(Node node) {
   }
 }
 
+bool isUpdatedByDevice(CUgraphNode node) {
+  // The value begins with the flag.
+  alignas(8) int value[sizeof(CUlaunchAttribute::value) / sizeof(int)] = {};
+  driver().graphKernelNodeGetAttribute(node, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, value);
+  return value[0] != 0;
+}
+
 template <typename Parameters>
-Named fetch(int type, CUgraphNode node, CUresult (*get)(CUgraphNode, Parameters*)) {
+Contents fetch(int type, CUgraphNode node, CUresult (*get)(CUgraphNode, Parameters*)) {
   Parameters parameters{};
-  return get != nullptr && get(node, &parameters) == CUDA_SUCCESS ? namedBy(Node{type, &parameters}) : everything();
+  return get != nullptr && get(node, &parameters) == CUDA_SUCCESS ? contentsOf(Node{type, &parameters}) : everything();
 }
 
 }  // namespace
 
-void Named::add(const Named& more) {
-  std::ranges::copy(more.launch.addresses, std::back_inserter(launch.addresses));
-  std::ranges::copy(more.launch.hostAddresses, std::back_inserter(launch.hostAddresses));
-  std::ranges::copy(more.copies, std::back_inserter(copies));
+void Contents::add(const Contents& more) {
+  std::ranges::copy(more.launch.pointers, std::back_inserter(launch.pointers));
+  std::ranges::copy(more.launch.hostPointers, std::back_inserter(launch.hostPointers));
   std::ranges::copy(more.kernels, std::back_inserter(kernels));
   launch.namesAll = launch.namesAll || more.launch.namesAll;
-  launch.takesTable = launch.takesTable || more.launch.takesTable;
+  isUpdatedByDevice = isUpdatedByDevice || more.isUpdatedByDevice;
+  launch.writesValues = launch.writesValues || more.launch.writesValues;
   launch.mayWait = launch.mayWait || more.launch.mayWait;
 }
 
@@ -104,7 +115,7 @@ Node anyNode(const CUgraphNodeParams* parameters) {
   return {parameters->type, &static_cast<const CUDA_MEMCPY_NODE_PARAMS*>(specific)->copyParams};
 }
 
-Named namedBy(Node node) {
+Contents contentsOf(Node node) {
   try {
     return read(node);
   } catch (const DriverError&) {
@@ -112,10 +123,14 @@ Named namedBy(Node node) {
   }
 }
 
-Named namedBy(CUgraphNode node) {
+Contents contentsOf(CUgraphNode node) {
   int type = 0;
   if (driver().graphNodeGetType(node, &type) != CUDA_SUCCESS) return everything();
-  if (type == CU_GRAPH_NODE_TYPE_KERNEL) return fetch(type, node, driver().graphKernelNodeGetParams);
+  if (type == CU_GRAPH_NODE_TYPE_KERNEL) {
+    Contents contents = fetch(type, node, driver().graphKernelNodeGetParams);
+    contents.isUpdatedByDevice = isUpdatedByDevice(node);
+    return contents;
+  }
   if (type == CU_GRAPH_NODE_TYPE_MEMCPY) return fetch(type, node, driver().graphMemcpyNodeGetParams);
   if (type == CU_GRAPH_NODE_TYPE_MEMSET) return fetch(type, node, driver().graphMemsetNodeGetParams);
   if (type == CU_GRAPH_NODE_TYPE_GRAPH) return fetch(type, node, driver().graphChildGraphNodeGetGraph);
@@ -123,7 +138,7 @@ Named namedBy(CUgraphNode node) {
     using Get = CUresult (*)(CUgraphNode, CUDA_BATCH_MEM_OP_NODE_PARAMS*);
     return fetch(type, node, reinterpret_cast<Get>(driverSymbol("cuGraphBatchMemOpNodeGetParams")));
   }
-  return namedBy(Node{type, nullptr});
+  return contentsOf(Node{type, nullptr});
 }
 
 std::vector<CUgraphNode> nodesOf(CUgraph graph) {

@@ -14,23 +14,19 @@ struct Node {
 };
 Node anyNode(const CUgraphNodeParams* parameters);
 
-struct Named {
+struct Contents {
+  /// Only its pointers and flags count.
   Launch launch;
-  /// Linear copies, which may carry tables at each launch of the graph.
-  struct Copy {
-    CUdeviceptr to;
-    CUdeviceptr from;
-    std::size_t bytes;
-  };
-  std::vector<Copy> copies{};
-  std::vector<std::size_t> kernels{};
+  std::vector<Kernel> kernels{};
+  /// A kernel can change the arguments of one of its nodes, and that cannot be seen.
+  bool isUpdatedByDevice = false;
 
-  void add(const Named& more);
+  void add(const Contents& more);
 };
 
 // These are called without the paging mutex.
-Named namedBy(Node node);
-Named namedBy(CUgraphNode node);
+Contents contentsOf(Node node);
+Contents contentsOf(CUgraphNode node);
 std::vector<CUgraphNode> nodesOf(CUgraph graph);
 
 }  // namespace huvm

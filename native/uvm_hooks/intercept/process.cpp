@@ -18,13 +18,14 @@ bool isDefault(CUstream handle) { return reinterpret_cast<std::uintptr_t>(handle
 
 bool isPerThread(CUstream handle) { return reinterpret_cast<std::uintptr_t>(handle) == CU_STREAM_PER_THREAD; }
 
-CUcontext contextOfLink(const std::shared_ptr<Link>& link) { return link->arena.card.context; }
+CUcontext handleOf(const std::shared_ptr<Context>& owner) { return owner->arena().card().context; }
 
-void summarize(const Arena& arena) {
-  const Counters& moved = arena.journal.counters;
-  if (config().quiet || !arena.pager.pressured()) return;
+void summarize(const Steward& steward) {
+  if (config().quiet || !steward.hasEvicted()) return;
+  const Status status = steward.status();
+  const Counters& moved = status.counters;
   say("peak %s on a budget of %s; evicted %s to peers and %s to the host; %llu faults",
-      formatSize(arena.peakBytes).c_str(), formatSize(arena.budgetBytes()).c_str(), formatSize(moved.toPeer).c_str(),
+      formatSize(status.peakBytes).c_str(), formatSize(status.budgetBytes).c_str(), formatSize(moved.toPeer).c_str(),
       formatSize(moved.toHost).c_str(), static_cast<unsigned long long>(moved.faults));
 }
 
@@ -57,60 +58,62 @@ Process& Process::get() {
   return process;
 }
 
-std::shared_ptr<Link> Process::linkFor(CUcontext context) {
+std::shared_ptr<Context> Process::contextFor(CUcontext context) {
   const auto existing = [&] {
     const Lock lock(pagingMutex());
-    return findLink(context);
+    return findContext(context);
   };
-  if (auto link = existing()) return link;
+  if (auto owner = existing()) return owner;
   const std::lock_guard opening(opening_);
-  if (auto link = existing()) return link;
+  if (auto owner = existing()) return owner;
 
   Card card = Card::inspect(context, visibleDevices());
   Lock lock(pagingMutex());
-  auto link = std::make_shared<Link>(std::move(card));
-  lock.unlock();
-  link->start();
-  lock.lock();
-  links_.push_back(link);
-  if (active.exchange(true)) return link;
+  auto owner = std::make_shared<Context>(std::move(card));
+  {
+    const Unlocked unlocked(lock);
+    owner->tenant().start();
+  }
+  contexts_.push_back(owner);
+  if (active.exchange(true)) return owner;
   lock.unlock();
   mentionAllocator();
   // Registered after the CUDA runtime's own handler, so it runs while the driver still works.
   std::atexit([] { get().onExit(); });
   pthread_atfork(nullptr, nullptr, [] {
     get().forked = true;
-    for (const auto& inherited : get().links_) inherited->disown();
+    for (const auto& inherited : get().contexts_) inherited->tenant().disown();
   });
-  return link;
+  return owner;
 }
 
-std::shared_ptr<Link> Process::findLink(CUcontext context) const {
-  const auto found = std::ranges::find(links_, context, contextOfLink);
-  return found != links_.end() ? *found : nullptr;
+std::shared_ptr<Context> Process::findContext(CUcontext context) const {
+  const auto found = std::ranges::find(contexts_, context, handleOf);
+  return found != contexts_.end() ? *found : nullptr;
 }
 
 void Process::onExit() {
   if (forked) return;
   Lock lock(pagingMutex());
-  const std::vector<std::shared_ptr<Link>> links = links_;
-  for (const auto& link : links) summarize(link->arena);
+  Scanner::stopIfGuardFired();
+  const std::vector<std::shared_ptr<Context>> contexts = contexts_;
+  for (const auto& owner : contexts) summarize(owner->steward());
   lock.unlock();
-  for (const auto& link : links) link->stop();
+  for (const auto& owner : contexts) owner->tenant().stop();
   exiting = true;
 }
 
 void Process::leaveDonor(CUdevice device, bool resets) {
   Lock lock(pagingMutex());
-  const std::vector<std::shared_ptr<Link>> links = links_;
-  if (!resets && std::ranges::none_of(links, [&](const auto& link) { return link->arena.card.device == device; }))
+  const std::vector<std::shared_ptr<Context>> contexts = contexts_;
+  if (!resets &&
+      std::ranges::none_of(contexts, [&](const auto& owner) { return owner->arena().card().device == device; }))
     return;
-  for (const auto& link : links) {
+  for (const auto& owner : contexts) {
     // The copies may wait for work that waits for another thread's launch.
-    while (!link->ended && !link->arena.leases.leave(device)) {
-      lock.unlock();
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
-      lock.lock();
+    while (!owner->steward().hasEnded() && !owner->steward().leaveDonor(device)) {
+      const Unlocked unlocked(lock);
+      std::this_thread::sleep_for(100us);
     }
   }
 }
@@ -118,42 +121,71 @@ void Process::leaveDonor(CUdevice device, bool resets) {
 CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext context,
                              const std::function<bool()>& hasEnded) {
   if (context == nullptr) return call();
-  // Held across the call, so that no link's thread touches an event that is being destroyed.
+  // Held across the call, so that no tenant's thread touches an event that is being destroyed.
   Lock lock(pagingMutex());
-  const CUresult result = call();
+  Scanner::stopIfGuardFired();
+  const CUresult result = [&] {
+    const WaitsWhileLocked exception;
+    return call();
+  }();
   if (result != CUDA_SUCCESS || !hasEnded()) return result;
-  tables.forget(context);
+  sight_.forget(context);
   Stream::forget(context);
   std::erase_if(streams_, [](const auto& entry) { return entry.second->context() == nullptr; });
-  const auto found = std::ranges::find(links_, context, contextOfLink);
-  if (found == links_.end()) return result;
+  const auto found = std::ranges::find(contexts_, context, handleOf);
+  if (found == contexts_.end()) return result;
 
-  std::shared_ptr<Link> link = *found;
-  links_.erase(found);
-  link->ended = true;
+  std::shared_ptr<Context> owner = *found;
+  contexts_.erase(found);
+  owner->steward().end();
   if (exiting) {
     // The kernel frees it all sooner than the driver would.
-    static auto& abandoned = *new std::vector<std::shared_ptr<Link>>;
-    abandoned.push_back(link);
+    static auto& abandoned = *new std::vector<std::shared_ptr<Context>>;
+    abandoned.push_back(owner);
     return result;
   }
-  summarize(link->arena);
+  summarize(owner->steward());
   lock.unlock();
-  link->stop();
+  owner->tenant().stop();
   lock.lock();
-  link.reset();
+  owner.reset();
   return result;
 }
 
-Process::Found Process::find(CUdeviceptr address) const {
-  for (const auto& link : links_) {
-    if (const Allocation* allocation = link->arena.find(address)) return {&link->arena, allocation};
+Found Process::find(CUdeviceptr address) const {
+  for (const auto& owner : contexts_) {
+    if (const Allocation* allocation = owner->arena().allocations().holding(address))
+      return {&owner->arena(), allocation};
   }
   return {};
 }
 
+Found Process::findNamed(CUdeviceptr address) {
+  for (const auto& owner : get().contexts_) {
+    if (const Allocation* allocation = owner->arena().allocations().namedBy(address))
+      return {&owner->arena(), allocation};
+  }
+  return {};
+}
+
+void Process::openSightIfShort() {
+  const auto isShort = [](const auto& owner) { return owner->arena().hasBeenShort(); };
+  if (!sight_.isOpen() && (config().check || std::ranges::any_of(contexts_, isShort))) sight_.open();
+}
+
+void Process::inspect() {
+  if (!active) return;
+  const bool mayHaveChanged = takeHasLocked();
+  const Lock lock(pagingMutex());
+  takeHasLocked();
+  // A guard that has fired kills its context, and the job must hear why before it hears of that.
+  Scanner::stopIfGuardFired();
+  if (!mayHaveChanged) return;
+  for (const auto& owner : contexts_) owner->steward().audit();
+}
+
 void Process::free(Found found, Stream* stream) {
-  tables.write(found.allocation->extent, {});
+  sight_.freed(found.allocation->extent);
   found.arena->free(*found.allocation, stream);
 }
 

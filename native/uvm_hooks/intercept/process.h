@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "base/driver.h"
-#include "intercept/tables.h"
-#include "link/link.h"
+#include "intercept/context.h"
+#include "sight/sight.h"
 
 namespace huvm {
 
@@ -19,13 +19,13 @@ namespace huvm {
 using StreamKey = std::tuple<CUstream, CUcontext, pthread_t>;
 StreamKey keyOf(CUstream handle);
 
-/// The hook's state in one process: an arena for each context that has allocated, and the job's streams.
+/// The hook's state in one process: a `Context` for each context that has allocated, and the job's streams.
 class Process {
  public:
   static Process& get();
 
   /// Made on first use. Called without the paging mutex.
-  std::shared_ptr<Link> linkFor(CUcontext context);
+  std::shared_ptr<Context> contextFor(CUcontext context);
   /// Makes a driver call that may end `context`, and if `hasEnded` then says so, lets go of all that lived in it.
   CUresult endContext(const std::function<CUresult()>& call, CUcontext context, const std::function<bool()>& hasEnded);
   /// Before the job resets a device, which would end the hook's own use of it as well, or releases one that it has
@@ -33,18 +33,21 @@ class Process {
   void leaveDonor(CUdevice device, bool resets);
 
   // These need the paging mutex.
-  [[nodiscard]] const std::vector<std::shared_ptr<Link>>& links() const { return links_; }
-  [[nodiscard]] std::shared_ptr<Link> findLink(CUcontext context) const;
-  struct Found {
-    Arena* arena = nullptr;
-    const Allocation* allocation = nullptr;
-  };
+  [[nodiscard]] const std::vector<std::shared_ptr<Context>>& contexts() const { return contexts_; }
+  [[nodiscard]] std::shared_ptr<Context> findContext(CUcontext context) const;
+  /// The allocation that holds an address.
   [[nodiscard]] Found find(CUdeviceptr address) const;
   /// Without a stream, the GPU must be done with it.
   void free(Found found, Stream* stream);
   Stream& stream(CUstream handle);
   void closeStream(CUstream handle);
-  Tables tables;
+  Sight& sight() { return sight_; }
+  void openSightIfShort();
+
+  /// Comes after each hooked call, without the paging mutex.
+  void afterCall(CUresult result) {
+    if (result != CUDA_SUCCESS || kAudited) inspect();
+  }
 
   /// Whether a stream is being captured into a graph, so that what is sent to it does not run now.
   [[nodiscard]] bool isCapturing(CUstream handle) const;
@@ -57,10 +60,13 @@ class Process {
   std::atomic<bool> hasCaptured = false;
 
  private:
+  static Found findNamed(CUdeviceptr address);
+  void inspect();
   void onExit();
 
-  std::mutex opening_;
-  std::vector<std::shared_ptr<Link>> links_;
+  Mutex opening_{Rank::opening};
+  Sight sight_{findNamed};
+  std::vector<std::shared_ptr<Context>> contexts_;
   std::map<StreamKey, Stream*> streams_;
 };
 

@@ -8,9 +8,9 @@ namespace {
 
 bool yield(std::size_t bytes) {
   Lock lock(pagingMutex());
-  const std::shared_ptr<Link> link = Process::get().findLink(currentContext());
+  const std::shared_ptr<Context> context = Process::get().findContext(currentContext());
   const BesideCapture scope;
-  return link && !link->arena.suspension.isHeld() && link->arena.limits.yield(bytes, lock);
+  return context && context->steward().yield(bytes, lock);
 }
 
 }  // namespace
@@ -21,21 +21,28 @@ CUresult withRoom(Call call) {
   return result;
 }
 
-CUresult withAllMapped(Call call) {
+CUresult withMapped(const Launch& launch, Call call) {
   if (!Process::get().active) return call();
   Lock lock(pagingMutex());
   const Gate::Pass pass(lock);
-  const std::vector<std::shared_ptr<Link>> links = Process::get().links();
-  {
-    const BesideCapture scope;
-    for (const auto& link : links) link->arena.showAll();
-  }
-  for (const auto& link : links) ++link->arena.pager.lookups;
-  lock.unlock();
-  const CUresult result = guarded(call);
-  lock.lock();
-  for (const auto& link : links) --link->arena.pager.lookups;
+  const std::vector<std::shared_ptr<Context>> contexts = Process::get().contexts();
+  std::size_t begun = 0;
+  const CUresult result = guarded([&] {
+    for (; begun < contexts.size(); ++begun) {
+      const BesideCapture scope;
+      contexts[begun]->arena().beginLookup(launch, lock);
+    }
+    const Unlocked unlocked(lock);
+    return call();
+  });
+  while (begun > 0) contexts[--begun]->arena().endLookup();
   return result;
+}
+
+CUresult withAllMapped(Call call) {
+  Launch all;
+  all.namesAll = true;
+  return withMapped(all, call);
 }
 
 }  // namespace huvm

@@ -23,8 +23,8 @@
   ONE(cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device), endPrimaryContext(call, device, false)) \
   ONE(cuDevicePrimaryCtxReset, (CUdevice device), (device), endPrimaryContext(call, device, true)) \
   ONE(cuDevicePrimaryCtxReset_v2, (CUdevice device), (device), endPrimaryContext(call, device, true)) \
-  ONE(cuModuleUnload, (CUmodule module), (module), (forgetKernelHandles(), call())) \
-  ONE(cuLibraryUnload, (void* library), (library), (forgetKernelHandles(), call())) \
+  ONE(cuModuleUnload, (CUmodule module), (module), (forgetKernelsOfModule(module), call())) \
+  ONE(cuLibraryUnload, (void* library), (library), (forgetKernelsOfLibrary(library), call())) \
   ONE(cuModuleLoad, (In out, In path), (out, path), withRoom(call)) \
   ONE(cuModuleLoadData, (In out, In image), (out, image), withRoom(call)) \
   ONE(cuModuleLoadDataEx, (In out, In image, unsigned n, In keys, In values), (out, image, n, keys, values), withRoom(call)) \
@@ -34,9 +34,12 @@
   ONE(cuKernelGetFunction, (In out, In kernel), (out, kernel), withRoom(call)) \
   ONE(cuCtxSetLimit, (int key, Size n), (key, n), withRoom(call)) \
   \
-  ONE(cuMemHostAlloc, (void** out, Size n, unsigned flags), (out, n, flags), pinHost(call, out, n, flags)) \
-  ONE(cuMemAllocHost_v2, (void** out, Size n), (out, n), pinHost(call, out, n, 0)) \
-  ONE(cuMemHostRegister_v2, (void* at, Size n, unsigned flags), (at, n, flags), pinHost(call, &at, n, flags)) \
+  ONE(cuMemHostAlloc, (void** out, Size n, unsigned flags), (out, n, flags), \
+      pinHost(call, out, n, (flags & CU_MEMHOSTALLOC_WRITECOMBINED) == 0)) \
+  ONE(cuMemAllocHost_v2, (void** out, Size n), (out, n), pinHost(call, out, n, true)) \
+  /* Reading another device's memory may have effects. */ \
+  ONE(cuMemHostRegister_v2, (void* at, Size n, unsigned flags), (at, n, flags), \
+      (flags & CU_MEMHOSTREGISTER_IOMEMORY) != 0 ? call() : pinHost(call, &at, n, true)) \
   ONE(cuMemFreeHost, (In at), (at), unpinHost(call, at)) \
   ONE(cuMemHostUnregister, (In at), (at), unpinHost(call, at)) \
   ONE(cuTexObjectCreate, (U64* out, In resource, In how, In view), (out, resource, how, view), \
@@ -139,27 +142,27 @@
   HUVM_COPY(TWO, cuMemcpyDtoH, _v2, memcpyDtoH, (void* to, Ptr from, Size n), (to, from, n), download) \
   HUVM_COPY(TWO, cuMemcpyDtoD, _v2, memcpyDtoD, (Ptr to, Ptr from, Size n), (to, from, n), copyOnCard) \
   TWO(cuMemcpyDtoA_v2, _ptds, (CUarray to, Size at, Ptr from, Size n), (to, at, from, n), \
-      touch(call, ON(nullptr), AS(memcpyDtoA), {from})) \
+      readAt(call, ON(nullptr), AS(memcpyDtoA), from)) \
   TWO(cuMemcpyAtoD_v2, _ptds, (Ptr to, CUarray from, Size at, Size n), (to, from, at, n), \
-      touch(call, ON(nullptr), AS(memcpyAtoD), {to})) \
+      writeValues(call, ON(nullptr), AS(memcpyAtoD), &to, sizeof to)) \
   HUVM_SHAPED_COPY(TWO, cuMemcpy2D, _v2, CUDA_MEMCPY2D) \
   HUVM_SHAPED_COPY(TWO, cuMemcpy3D, _v2, CUDA_MEMCPY3D) \
   /* CUDA_MEMCPY3D_PEER has the same layout. */ \
   HUVM_SHAPED_COPY(TWO, cuMemcpy3DPeer, , CUDA_MEMCPY3D) \
   TWO(cuMemcpy2DUnaligned_v2, _ptds, (const CUDA_MEMCPY2D* copy), (copy), \
-      touchWithin(call, ON(nullptr), AS(memcpy), copy, sizeof *copy)) \
+      copyShaped(call, ON(nullptr), AS(memcpy), copy)) \
   HUVM_MEMSET(TWO, 8, unsigned char) \
   HUVM_MEMSET(TWO, 16, unsigned short) \
   HUVM_MEMSET(TWO, 32, unsigned) \
-  HUVM_VALUE(TWO, cuStreamWaitValue32, unsigned, WAITING(memWait)) \
-  HUVM_VALUE(TWO, cuStreamWaitValue64, U64, WAITING(memWait)) \
-  HUVM_VALUE(TWO, cuStreamWriteValue32, unsigned, AS(memOp)) \
-  HUVM_VALUE(TWO, cuStreamWriteValue64, U64, AS(memOp)) \
+  HUVM_VALUE(TWO, cuStreamWaitValue32, unsigned, readAt(call, ON(s), WAITING(memWait), at)) \
+  HUVM_VALUE(TWO, cuStreamWaitValue64, U64, readAt(call, ON(s), WAITING(memWait), at)) \
+  HUVM_VALUE(TWO, cuStreamWriteValue32, unsigned, writeValues(call, ON(s), AS(memOp), &at, sizeof at)) \
+  HUVM_VALUE(TWO, cuStreamWriteValue64, U64, upload(call, ON(s), AS(memOp), at, &v, sizeof v)) \
   \
   TWO(cuStreamBatchMemOp, _ptsz, (CUstream s, unsigned n, In ops, unsigned flags), (s, n, ops, flags), \
-      touchWithin(call, ON(s), WAITING(memWait), ops, n * sizeof(CUstreamBatchMemOpParams))) \
+      writeValues(call, ON(s), WAITING(memWait), ops, n * sizeof(CUstreamBatchMemOpParams))) \
   TWO(cuStreamBatchMemOp_v2, _ptsz, (CUstream s, unsigned n, In ops, unsigned flags), (s, n, ops, flags), \
-      touchWithin(call, ON(s), WAITING(memWait), ops, n * sizeof(CUstreamBatchMemOpParams))) \
+      writeValues(call, ON(s), WAITING(memWait), ops, n * sizeof(CUstreamBatchMemOpParams))) \
   TWO(cuMemcpyBatchAsync, _ptsz, (In to, In from, In sizes, Size n, In keys, In at, Size m, Size* failed, CUstream s), \
       (to, from, sizes, n, keys, at, m, failed, s), touchAll(call, ON(s), AS(memcpyBatch))) \
   TWO(cuMemcpyBatchAsync_v2, _ptsz, (In to, In from, In sizes, Size n, In keys, In at, Size m, CUstream s), \
@@ -185,19 +188,18 @@
   TWO(symbol##Async##version, _ptsz, (HUVM_UNWRAP parameters, CUstream s), (HUVM_UNWRAP arguments, s), \
       serve(call, ON(s), AS(kind), to, from, n))
 #define HUVM_SHAPED_COPY(TWO, symbol, version, Shape) \
-  TWO(symbol##version, _ptds, (const Shape* copy), (copy), touchWithin(call, ON(nullptr), AS(memcpy), copy, sizeof *copy)) \
+  TWO(symbol##version, _ptds, (const Shape* copy), (copy), copyShaped(call, ON(nullptr), AS(memcpy), copy)) \
   TWO(symbol##Async##version, _ptsz, (const Shape* copy, CUstream s), (copy, s), \
-      touchWithin(call, ON(s), AS(memcpy), copy, sizeof *copy))
+      copyShaped(call, ON(s), AS(memcpy), copy))
 #define HUVM_MEMSET(TWO, bits, Value) \
-  TWO(cuMemsetD##bits##_v2, _ptds, (Ptr to, Value v, Size n), (to, v, n), touch(call, ON(nullptr), AS(memset), {to})) \
+  TWO(cuMemsetD##bits##_v2, _ptds, (Ptr to, Value v, Size n), (to, v, n), writeAt(call, ON(nullptr), AS(memset), to)) \
   TWO(cuMemsetD##bits##Async, _ptsz, (Ptr to, Value v, Size n, CUstream s), (to, v, n, s), \
-      touch(call, ON(s), AS(memset), {to})) \
+      writeAt(call, ON(s), AS(memset), to)) \
   TWO(cuMemsetD2D##bits##_v2, _ptds, (Ptr to, Size pitch, Value v, Size w, Size h), (to, pitch, v, w, h), \
-      touch(call, ON(nullptr), AS(memset), {to})) \
+      writeAt(call, ON(nullptr), AS(memset), to)) \
   TWO(cuMemsetD2D##bits##Async, _ptsz, (Ptr to, Size pitch, Value v, Size w, Size h, CUstream s), \
-      (to, pitch, v, w, h, s), touch(call, ON(s), AS(memset), {to}))
-#define HUVM_VALUE(TWO, symbol, Value, kind) \
-  TWO(symbol, _ptsz, (CUstream s, Ptr at, Value v, unsigned flags), (s, at, v, flags), touch(call, ON(s), kind, {at})) \
-  TWO(symbol##_v2, _ptsz, (CUstream s, Ptr at, Value v, unsigned flags), (s, at, v, flags), \
-      touch(call, ON(s), kind, {at}))
+      (to, pitch, v, w, h, s), writeAt(call, ON(s), AS(memset), to))
+#define HUVM_VALUE(TWO, symbol, Value, body) \
+  TWO(symbol, _ptsz, (CUstream s, Ptr at, Value v, unsigned flags), (s, at, v, flags), body) \
+  TWO(symbol##_v2, _ptsz, (CUstream s, Ptr at, Value v, unsigned flags), (s, at, v, flags), body)
 // clang-format on

@@ -20,7 +20,7 @@ constexpr std::size_t kMaxCalls = 128;
 
 struct Unknown {
   void* function;
-  const Kernel* kind;
+  Kernel kernel;
   std::atomic<bool> announced;
 };
 std::array<Unknown, kMaxCalls> unknowns;
@@ -29,14 +29,15 @@ CUresult serveUnknown(Unknown& unknown, Call call) {
   if (Process::get().forked || !Process::get().active) return call();
   if (!unknown.announced.exchange(true)) {
     say("%s is a call that huvm does not know, so it is served slowly (a newer huvm may know it)",
-        unknown.kind->name.c_str());
+        unknown.kernel.kind->name.c_str());
   }
   Lock lock(pagingMutex());
   if (Stream::isAnyCaptured()) {
     // Nothing may synchronize now, and nothing tells whether the call is part of the capture.
-    const auto pages = [](const auto& link) { return link->arena.pager.pressured(); };
-    if (std::ranges::any_of(Process::get().links(), pages)) {
-      stopJob(unknown.kind->name + " cannot be served during a capture (it needs a newer huvm, or --mode in-place)");
+    const auto pages = [](const auto& context) { return context->steward().hasEvicted(); };
+    if (std::ranges::any_of(Process::get().contexts(), pages)) {
+      stopJob(unknown.kernel.kind->name +
+              " cannot be served during a capture (it needs a newer huvm, or --mode in-place)");
     }
     lock.unlock();
     return guarded([&] { return withAllMapped(call); });
@@ -47,13 +48,16 @@ CUresult serveUnknown(Unknown& unknown, Call call) {
     check(call());
     return driver().ctxSynchronize();
   };
-  return guarded([&] { return touchAll(Call(alone), explicitStream(nullptr, false), *unknown.kind); });
+  return guarded([&] { return touchAll(Call(alone), explicitStream(nullptr, false), unknown.kernel); });
 }
 
 /// The driver's calls take only integers and pointers, and passing on more of them than there are does no harm.
 template <std::size_t kSlot, typename... Words>
 CUresult forward(Words... words) {
-  const auto bound = [&] { return reinterpret_cast<CUresult (*)(Words...)>(unknowns[kSlot].function)(words...); };
+  const auto bound = [&] {
+    assertUnlocked();
+    return reinterpret_cast<CUresult (*)(Words...)>(unknowns[kSlot].function)(words...);
+  };
   return serveUnknown(unknowns[kSlot], Call(bound));
 }
 
@@ -72,11 +76,11 @@ bool mayTouchMemory(const char* name) {
 
 void* cautious(void* function, const char* name) {
   constexpr auto kForwarders = makeForwarders(std::make_index_sequence<kMaxCalls>());
-  const Kernel& kind = describeCall(name);
+  const Kernel kernel = describeCall(name);
   const Lock lock(pagingMutex());
   for (std::size_t slot = 0; slot < kMaxCalls; ++slot) {
     Unknown& unknown = unknowns[slot];
-    if (unknown.function == nullptr) unknown.function = function, unknown.kind = &kind;
+    if (unknown.function == nullptr) unknown.function = function, unknown.kernel = kernel;
     if (unknown.function == function) return reinterpret_cast<void*>(kForwarders[slot]);
   }
   stopJob("the driver has too many calls that huvm does not know (it needs a newer huvm)");

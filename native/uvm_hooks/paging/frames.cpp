@@ -1,6 +1,7 @@
 #include "paging/frames.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/config.h"
 #include "base/driver.h"
@@ -13,11 +14,11 @@ Frames::Price Frames::price(FrameId frame, std::size_t begin, std::size_t end) c
   if (frame == kNoFrame || frames_[frame].reserved || frames_[frame].retired) return kNotForSale;
   Price price = kFree;
   if (!isTaken(frame, begin, end)) return price;
-  for (const Tenancy& tenancy : frames_[frame].tenancies) {
-    if (!tenancy.live || tenancy.end <= begin || tenancy.begin >= end) continue;
-    const Block& block = *tenancy.piece->block;
-    if (block.pins > 0 || config().inPlace) return kNotForSale;
-    price = std::max(price, block.lastUse);
+  for (const Stay& stay : frames_[frame].stays) {
+    if (!stay.live || stay.end <= begin || stay.begin >= end) continue;
+    const Block& block = stay.piece->block;
+    if (block.isBooked() || isFrozen() || config().inPlace) return kNotForSale;
+    price = std::max(price, block.lastUse());
   }
   return price;
 }
@@ -56,10 +57,10 @@ std::size_t Frames::chooseOffset(std::size_t bytes) const {
     if (frame.claimedBytes == 0 || frame.claimedBytes == card_.frameBytes) continue;
     if (frame.onHost && !config().inPlace) continue;
     std::size_t begin = 0;
-    for (const Tenancy& tenancy : frame.tenancies) {
-      if (!tenancy.live) continue;
-      consider(begin, tenancy.begin);
-      begin = tenancy.end;
+    for (const Stay& stay : frame.stays) {
+      if (!stay.live) continue;
+      consider(begin, stay.begin);
+      begin = stay.end;
     }
     consider(begin, card_.frameBytes);
     atEnd = std::min(atEnd, begin);
@@ -67,20 +68,20 @@ std::size_t Frames::chooseOffset(std::size_t bytes) const {
   return tightest != SIZE_MAX ? inGap : atEnd % card_.frameBytes;
 }
 
-Piece* Frames::tenant(FrameId frame, std::size_t begin, std::size_t end) const {
+Piece* Frames::occupant(FrameId frame, std::size_t begin, std::size_t end) const {
   if (!isTaken(frame, begin, end)) return nullptr;
-  for (const Tenancy& tenancy : frames_[frame].tenancies) {
-    if (tenancy.live && tenancy.end > begin && tenancy.begin < end) return tenancy.piece;
+  for (const Stay& stay : frames_[frame].stays) {
+    if (stay.live && stay.end > begin && stay.begin < end) return stay.piece;
   }
   return nullptr;
 }
 
 FrameId Frames::grow() {
-  if (!mayAsk_ || onCard_ >= card_.budgetBytes / card_.frameBytes) return kNoFrame;
+  if (!mayAsk_ || onCard() >= ledger_.pagedBudget() / card_.frameBytes) return kNoFrame;
   const FrameId frame = addOnCard();
   mayAsk_ = frame != kNoFrame;
   starved_ = !mayAsk_;
-  if (mayAsk_) ++onCard_;
+  if (mayAsk_) frames_[frame].inUse = ledger_.charge(Account::framesInUse, card_.frameBytes);
   return frame;
 }
 
@@ -94,19 +95,17 @@ FrameId Frames::addOnCard() {
     return id;
   }
   if (!hasRoomOn(card_.context, card_.frameBytes)) return kNoFrame;
-  auto chunk = Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, card_.frameBytes, accessors_);
-  if (!chunk) return kNoFrame;
-  ++filled_;
-  return add(std::move(chunk), false);
+  const Chunk::Source source{{CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, ledger_, Account::cardFrames};
+  auto chunk = Chunk::create(source, card_.frameBytes, accessors_);
+  return chunk ? add(std::move(chunk), false) : kNoFrame;
 }
 
 FrameId Frames::growOnHost() {
-  auto chunk = Chunk::create(card_.host, card_.frameBytes, accessors_);
+  auto chunk = Chunk::create({card_.host, ledger_, Account::hostFrames}, card_.frameBytes, accessors_);
   if (!chunk) {
     say("the host has no memory left for data that does not fit on the card");
     throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
-  ++onHost_;
   return add(std::move(chunk), true);
 }
 
@@ -118,46 +117,41 @@ FrameId Frames::add(std::unique_ptr<Chunk> chunk, bool onHost) {
 
 void Frames::retire(FrameId frame) {
   frames_[frame].retired = true;
-  --onCard_;
+  frames_[frame].inUse = {};
 }
 
 Fences Frames::lastUses(FrameId frame) const {
   Fences fences;
-  for (const Tenancy& tenancy : frames_[frame].tenancies) fences.add(tenancy.lastUse);
+  for (const Stay& stay : frames_[frame].stays) fences.add(stay.lastUse);
   return fences;
 }
 
-void Frames::release(FrameId frame) {
-  if (frames_[frame].chunk->isFilled()) --filled_;
-  frames_[frame].chunk->release();
-}
+void Frames::release(FrameId frame) { frames_[frame].chunk->release(); }
 
 bool Frames::refill(FrameId frame) {
   Chunk& chunk = *frames_[frame].chunk;
-  if (chunk.isFilled()) return true;
-  if (!hasRoomOn(card_.context, card_.frameBytes) || !chunk.fill(accessors_)) return false;
-  ++filled_;
-  return true;
+  return chunk.isFilled() || (hasRoomOn(card_.context, card_.frameBytes) && chunk.fill(accessors_));
 }
 
 Fences Frames::claim(FrameId id, std::size_t begin, std::size_t end, Piece* piece) {
   Frame& frame = frames_[id];
-  std::vector<Tenancy>& tenancies = frame.tenancies;
+  ensure(!frame.retired && !isTaken(id, begin, end), "only free bytes of a frame in use are claimed");
+  std::vector<Stay>& stays = frame.stays;
   Fences inherited;
-  auto at = std::ranges::upper_bound(tenancies, begin, {}, &Tenancy::end);
-  while (at != tenancies.end() && at->begin < end) {
+  auto at = std::ranges::upper_bound(stays, begin, {}, &Stay::end);
+  while (at != stays.end() && at->begin < end) {
     inherited.add(at->lastUse);
     if (at->begin < begin) {
-      Tenancy rest = *at;
+      Stay rest = *at;
       rest.begin = at->end = begin;
-      at = tenancies.insert(at + 1, std::move(rest));
+      at = stays.insert(at + 1, std::move(rest));
     } else if (at->end > end) {
       at->begin = end;
     } else {
-      at = tenancies.erase(at);
+      at = stays.erase(at);
     }
   }
-  tenancies.insert(at, {begin, end, true, piece, {}});
+  stays.insert(at, {begin, end, true, piece, {}});
   taken_[id] |= grainsOf(begin, end);
   frame.claimedBytes += end - begin;
   if (!frame.onHost) claimedOnCard_ += end - begin;
@@ -166,25 +160,25 @@ Fences Frames::claim(FrameId id, std::size_t begin, std::size_t end, Piece* piec
 
 void Frames::vacate(FrameId id, std::size_t begin, Fences lastUse) {
   Frame& frame = frames_[id];
-  Tenancy& tenancy = *std::ranges::find(frame.tenancies, begin, &Tenancy::begin);
-  tenancy.live = false;
-  tenancy.lastUse = std::move(lastUse);
-  taken_[id] &= ~grainsOf(begin, tenancy.end);
-  frame.claimedBytes -= tenancy.end - begin;
-  if (!frame.onHost) claimedOnCard_ -= tenancy.end - begin;
+  Stay& stay = *std::ranges::find(frame.stays, begin, &Stay::begin);
+  stay.live = false;
+  stay.lastUse = std::move(lastUse);
+  taken_[id] &= ~grainsOf(begin, stay.end);
+  frame.claimedBytes -= stay.end - begin;
+  if (!frame.onHost) claimedOnCard_ -= stay.end - begin;
 }
 
 Fences Frames::reserve(FrameId frame) {
   frames_[frame].reserved = true;
-  if (!onHost(frame)) ++reserved_;
-  reservedBytes_ += card_.frameBytes;
+  frames_[frame].small = ledger_.charge(Account::smallFrames, card_.frameBytes);
+  if (!onHost(frame)) frames_[frame].smallOnCard = ledger_.charge(Account::smallFramesOnCard, card_.frameBytes);
   return claim(frame, 0, card_.frameBytes, nullptr);
 }
 
 void Frames::unreserve(FrameId frame, Fences lastUse) {
   frames_[frame].reserved = false;
-  if (!onHost(frame)) --reserved_;
-  reservedBytes_ -= card_.frameBytes;
+  frames_[frame].small = {};
+  frames_[frame].smallOnCard = {};
   vacate(frame, 0, std::move(lastUse));
 }
 
@@ -207,6 +201,29 @@ std::vector<FrameId> Frames::forBlocks() const {
     if (!frames_[id].onHost && !frames_[id].reserved && !frames_[id].retired) ids.push_back(id);
   }
   return ids;
+}
+
+std::size_t Frames::audit() const {
+  std::size_t pieces = 0;
+  std::size_t claimedOnCard = 0;
+  for (FrameId id = 0; id < count(); ++id) {
+    const Frame& frame = frames_[id];
+    Grains taken;
+    std::size_t end = 0;
+    for (const Stay& stay : frame.stays) {
+      ensure(std::exchange(end, stay.end) <= stay.begin, "the stays in a frame are disjoint and in order");
+      if (!stay.live) continue;
+      taken |= grainsOf(stay.begin, stay.end);
+      ensure(frame.reserved == (stay.piece == nullptr), "a reserved frame holds no piece");
+      pieces += frame.reserved ? 0 : 1;
+    }
+    ensure(taken == taken_[id] && taken.count() * kGrainBytes == frame.claimedBytes,
+           "a frame's counts match its stays");
+    ensure(!frame.retired || taken.none(), "a retired frame is empty");
+    claimedOnCard += frame.onHost ? 0 : frame.claimedBytes;
+  }
+  ensure(claimedOnCard == claimedOnCard_, "the card's claimed bytes are those of its frames");
+  return pieces;
 }
 
 }  // namespace huvm

@@ -22,10 +22,10 @@ class Frames {
   static constexpr Price kFree = 0;
   static constexpr Price kNotForSale = UINT64_MAX;
 
-  explicit Frames(const Card& card) : card_(card), accessors_{card.device} {}
+  Frames(const Card& card, Ledger& ledger) : card_(card), ledger_(ledger), accessors_{card.device} {}
 
   [[nodiscard]] Price price(FrameId frame, std::size_t begin, std::size_t end) const;
-  /// Whether a byte, or any of a stretch, has a tenant. Far quicker than its price.
+  /// Whether a byte, or any of a stretch, has an occupant. Far quicker than its price.
   [[nodiscard]] bool isTaken(FrameId frame, std::size_t at) const { return taken_[frame][at / kGrainBytes]; }
   [[nodiscard]] bool isTaken(FrameId frame, std::size_t begin, std::size_t end) const {
     return (taken_[frame] & grainsOf(begin, end)).any();
@@ -36,7 +36,7 @@ class Frames {
   /// Where in a frame a new block should start, to fill a gap that others have left.
   [[nodiscard]] std::size_t chooseOffset(std::size_t bytes) const;
   /// One of the pieces in the stretch, or null.
-  [[nodiscard]] Piece* tenant(FrameId frame, std::size_t begin, std::size_t end) const;
+  [[nodiscard]] Piece* occupant(FrameId frame, std::size_t begin, std::size_t end) const;
 
   /// One more frame on the card, if the budget and the card allow it.
   FrameId grow();
@@ -46,12 +46,12 @@ class Frames {
   /// Takes a free frame out of use. Its memory goes with `release`, once its `lastUses` have passed.
   void retire(FrameId frame);
   [[nodiscard]] Fences lastUses(FrameId frame) const;
-  /// A frame keeps its id, its address and its tenants while it has no memory. Nothing else may map it by then.
+  /// A frame keeps its id, its address and its occupants while it has no memory. Nothing else may map it by then.
   void release(FrameId frame);
   /// False if the card has no room.
   bool refill(FrameId frame);
 
-  /// The stretch must be free. Returns the last uses of its former tenants.
+  /// The stretch must be free. Returns the last uses of its former occupants.
   Fences claim(FrameId frame, std::size_t begin, std::size_t end, Piece* piece);
   void vacate(FrameId frame, std::size_t begin, Fences lastUse);
   /// Takes a free frame away from the blocks, or gives it back.
@@ -77,26 +77,33 @@ class Frames {
   /// Whether the card refused a frame that the budget allows, because others hold its memory.
   [[nodiscard]] bool starved() const { return starved_; }
   /// Whether some that have retired still have their memory.
-  [[nodiscard]] bool isReleasing() const { return filled_ > onCard_; }
+  [[nodiscard]] bool isReleasing() const { return ledger_[Account::cardFrames] > ledger_[Account::framesInUse]; }
   /// The card is full, whatever the budget allows.
   void starve() { starved_ = true, mayAsk_ = false; }
   /// Lets the next `grow` ask the card again.
   void retry() { mayAsk_ = true; }
   /// How many frames the job can count on, on the card, with those reserved.
   [[nodiscard]] std::size_t limit() const {
-    return std::min(card_.budgetBytes / card_.frameBytes, starved_ ? onCard_ : SIZE_MAX);
+    return std::min(ledger_.pagedBudget() / card_.frameBytes, starved_ ? onCard() : SIZE_MAX);
   }
-  [[nodiscard]] std::size_t reserved() const { return reserved_; }
-  [[nodiscard]] std::size_t reservedBytes() const { return reservedBytes_; }
+  /// How many on the card are reserved.
+  [[nodiscard]] std::size_t reserved() const { return ledger_[Account::smallFramesOnCard] / card_.frameBytes; }
   /// How many frames of the card are in use, whether or not they have memory at present.
-  [[nodiscard]] std::size_t onCard() const { return onCard_; }
-  [[nodiscard]] std::size_t cardBytes() const { return filled_ * card_.frameBytes; }
-  [[nodiscard]] std::size_t hostBytes() const { return onHost_ * card_.frameBytes; }
+  [[nodiscard]] std::size_t onCard() const { return ledger_[Account::framesInUse] / card_.frameBytes; }
   [[nodiscard]] std::size_t freeBytes() const { return excess(limit() * card_.frameBytes, claimedOnCard_); }
 
+  /// While frozen, no occupant may leave. Calls nest.
+  void freeze() { ++freezes_; }
+  void thaw() { --freezes_; }
+  [[nodiscard]] bool isFrozen() const { return freezes_ > 0; }
+
+  /// Checks its own tables against each other, and gives the number of pieces in them.
+  [[nodiscard]] std::size_t audit() const;
+
  private:
-  /// A tenancy stays on after its piece has left, for as long as the GPU may still be using the bytes.
-  struct Tenancy {
+  /// An occupant's bytes of a frame. It is remembered after its piece has left, for as long as the GPU may still be
+  /// using the bytes.
+  struct Stay {
     std::size_t begin;
     std::size_t end;
     bool live;
@@ -111,7 +118,10 @@ class Frames {
     bool retired = false;
     std::size_t claimedBytes = 0;
     /// Disjoint and in order.
-    std::vector<Tenancy> tenancies{};
+    std::vector<Stay> stays{};
+    Charge inUse{};
+    Charge small{};
+    Charge smallOnCard{};
   };
 
   using Grains = std::bitset<kMaxFrameBytes / kGrainBytes>;
@@ -123,15 +133,12 @@ class Frames {
   FrameId addOnCard();
 
   const Card& card_;
+  Ledger& ledger_;
   Accessors accessors_;
   std::vector<Frame> frames_;
-  /// The live tenancies of each frame once more, in little enough memory to stay in the CPU's cache.
+  /// The live stays of each frame once more, in little enough memory to stay in the CPU's cache.
   std::vector<Grains> taken_;
-  std::size_t onCard_ = 0;
-  std::size_t filled_ = 0;
-  std::size_t onHost_ = 0;
-  std::size_t reserved_ = 0;
-  std::size_t reservedBytes_ = 0;
+  int freezes_ = 0;
   std::size_t claimedOnCard_ = 0;
   bool starved_ = false;
   bool mayAsk_ = true;

@@ -8,8 +8,8 @@
 namespace huvm {
 namespace {
 
-/// About a second in a busy job. What a step sends to a donor is back by then, and writing it back would be waste.
-constexpr std::uint64_t kIdleTicks = 100;
+/// What a step sends to a donor is back by then, and writing it back would be waste.
+constexpr Clock::duration kIdleTime = 1s;
 /// The lock is held while the host's memory is pinned.
 constexpr std::size_t kFramesPerSweep = 8;
 
@@ -20,7 +20,7 @@ void Leases::set(const std::vector<Lease>& leases) {
   for (std::size_t index = 0; index < tiers_.donors().size(); ++index) {
     Donor& donor = tiers_.donors()[index];
     const Lease lease = index < leases.size() ? leases[index] : Lease{};
-    if (config().writeThrough && lease.bytes > 0 && !donor.failed()) pager_.frames.allow(donor.device());
+    if (config().writeThrough && lease.bytes > 0 && !donor.failed()) frames_.allow(donor.device());
     donor.setLease(lease.bytes);
     donor.busy = lease.busy;
     std::ranges::copy(donor.store.chunksOver(donor.leaseBytes()), std::back_inserter(over));
@@ -42,16 +42,16 @@ void Leases::evacuate(const std::vector<Extent>& chunks) {
   const auto inChunks = [&](Extent extent) {
     return std::ranges::any_of(chunks, [&](Extent chunk) { return extent.address - chunk.address < chunk.bytes; });
   };
-  for (Block* block : pager_.ranges.blocks()) {
+  for (Block* block : ranges_.blocks()) {
     for (Piece& piece : block->pieces) {
-      if (std::ranges::none_of(piece.backing.extents, inChunks)) continue;
-      if (!piece.backing.mirror.empty()) {
-        tiers_.unstage(piece);
-      } else if (piece.frame != kNoFrame) {
-        tiers_.drop(piece);
+      if (std::ranges::none_of(piece.backing().extents, inChunks)) continue;
+      if (!piece.backing().mirror.empty()) {
+        pieces_.unstage(piece);
+      } else if (piece.hasFrame()) {
+        pieces_.dropBacking(piece);
       } else {
-        if (!tiers_.hasRoom(kHost, piece.bytes())) tiers_.forceRoom(piece.bytes());
-        tiers_.unstage(piece);
+        if (!tiers_.makeRoom(kHost, piece.bytes())) tiers_.forceRoom(piece.bytes());
+        pieces_.unstage(piece);
       }
     }
   }
@@ -59,18 +59,18 @@ void Leases::evacuate(const std::vector<Extent>& chunks) {
 
 void Leases::confirm(Block& block, Lock& lock) {
   for (Piece& piece : block.pieces) {
-    // The wait lets other threads in, and they may add to the doubt.
-    while (!piece.doubt.passed()) piece.doubt.await(lock);
-    if (piece.doubt.failed()) recover();
+    // The wait lets other threads in, and they may start more copies.
+    while (!piece.unconfirmed().poll()) piece.unconfirmed().await(lock);
+    if (piece.unconfirmed().failed()) recover();
   }
 }
 
-void Leases::tidy() {
+void Leases::tidy(Time now) {
   if (std::ranges::any_of(tiers_.donors(), &Donor::checkLost)) recover();
   for (const Donor& donor : tiers_.donors()) {
-    if (donor.lost()) pager_.frames.forget(donor.device());
+    if (donor.lost()) frames_.forget(donor.device());
   }
-  if (tiers_.ticks() >= nextSweep_) nextSweep_ = tiers_.ticks() + (writeBackIdle() ? 1 : kIdleTicks / 2);
+  if (now >= nextSweep_ && !writeBackIdle(now)) nextSweep_ = now + kIdleTime / 2;
 }
 
 void Leases::recover() {
@@ -87,33 +87,31 @@ void Leases::recover() {
                  : " with the only copy of some of its data (--write-through keeps a second copy on the host)"));
   };
   require(!tiers_.isDead());
-  for (Block* block : pager_.ranges.blocks()) {
+  for (Block* block : ranges_.blocks()) {
     for (Piece& piece : block->pieces) {
-      const bool failed = piece.doubt.failed();
+      const bool failed = piece.unconfirmed().failed();
       require(!failed || config().writeThrough);
-      if (piece.backing.place >= kFirstDonor && tiers_.donorAt(piece.backing.place).lost()) {
-        require(!piece.backing.mirror.empty() || piece.frame != kNoFrame);
-        piece.backing.mirror.empty() ? tiers_.drop(piece) : tiers_.unstage(piece);
+      if (piece.backing().place >= kFirstDonor && tiers_.donorAt(piece.backing().place).lost()) {
+        require(!piece.backing().mirror.empty() || piece.hasFrame());
+        piece.backing().mirror.empty() ? pieces_.dropBacking(piece) : pieces_.unstage(piece);
       }
-      if (!failed) continue;
-      if (piece.frame != kNoFrame) pager_.load(piece);
-      piece.doubt = {};
+      if (failed) pieces_.redoCopy(piece);
     }
   }
   say("dropping donor%s: it is lost, but the job's data is whole", names.c_str());
 }
 
 /// True if there is more to do.
-bool Leases::writeBackIdle() {
+bool Leases::writeBackIdle(Time now) {
   if (std::ranges::all_of(tiers_.donors(), [](const Donor& donor) { return donor.store.bytes() == 0; })) return false;
   std::size_t written = 0;
-  for (Block* block : pager_.ranges.blocks()) {
+  for (Block* block : ranges_.blocks()) {
     for (Piece& piece : block->pieces) {
-      const Backing& backing = piece.backing;
-      if (backing.place < kFirstDonor || !backing.mirror.empty() || piece.frame != kNoFrame) continue;
-      if (tiers_.ticks() < backing.since + kIdleTicks || tiers_.donorAt(backing.place).busy) continue;
-      if (!tiers_.hasRoom(kHost, piece.bytes())) return false;
-      tiers_.mirror(piece);
+      const Backing& backing = piece.backing();
+      if (backing.place < kFirstDonor || !backing.mirror.empty() || piece.hasFrame()) continue;
+      if (now < backing.since + kIdleTime || tiers_.donorAt(backing.place).busy) continue;
+      if (!tiers_.makeRoom(kHost, piece.bytes())) return false;
+      pieces_.mirror(piece);
       written += piece.bytes();
       if (written >= kFramesPerSweep * card_.frameBytes) return true;
     }

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <vector>
 
-#include "paging/pager.h"
+#include "paging/pieces.h"
+#include "paging/ranges.h"
 
 namespace huvm {
 
@@ -16,26 +16,29 @@ class Leases {
     bool busy = false;
   };
 
-  Leases(const Card& card, Tiers& tiers, Pager& pager) : card_(card), tiers_(tiers), pager_(pager) {}
+  Leases(const Card& card, Tiers& tiers, Frames& frames, const Ranges& ranges, Pieces& pieces)
+      : card_(card), tiers_(tiers), frames_(frames), ranges_(ranges), pieces_(pieces) {}
 
   /// One for each donor; those left out get none. What no longer fits starts for the host.
   void set(const std::vector<Lease>& leases);
   /// Takes all data and streams off a donor, until the next lease. False while that must wait for copies.
   bool leave(CUdevice device);
-  /// For a pinned block: waits until there is no doubt about its data.
+  /// For a booked block: waits until its copies in donors' contexts are known to be done.
   void confirm(Block& block, Lock& lock);
   /// Looks for lost donors, and writes back what has lain idle.
-  void tidy();
+  void tidy(Time now);
 
  private:
   void evacuate(const std::vector<Extent>& chunks);
   void recover();
-  bool writeBackIdle();
+  bool writeBackIdle(Time now);
 
   const Card& card_;
   Tiers& tiers_;
-  Pager& pager_;
-  std::uint64_t nextSweep_ = 0;
+  Frames& frames_;
+  const Ranges& ranges_;
+  Pieces& pieces_;
+  Time nextSweep_;
 };
 
 }  // namespace huvm

@@ -15,13 +15,13 @@ constexpr std::size_t kLeastFrames = 8;
 /// The lock is held while the host's memory is pinned for them.
 constexpr std::size_t kFramesPerStep = 8;
 /// Unpinning holds up the job's calls, so it goes a chunk a second.
-constexpr std::uint64_t kTicksPerUnpin = 100;
+constexpr Clock::duration kTimePerUnpin = 1s;
 
 }  // namespace
 
 std::size_t Limits::hostBytesFor(std::size_t frames, std::size_t moreBytes) const {
   const std::size_t onCard = frames * card_.frameBytes;
-  const std::size_t overflow = excess(blockBytes + pager_.frames.reservedBytes() + moreBytes, onCard);
+  const std::size_t overflow = excess(ledger_[Account::blocks] + ledger_[Account::smallFrames] + moreBytes, onCard);
   // Swapping two pieces takes room for both, and frames never fill to the last byte.
   return overflow > 0 ? overflow + 2 * card_.frameBytes + onCard / 32 : 0;
 }
@@ -29,15 +29,16 @@ std::size_t Limits::hostBytesFor(std::size_t frames, std::size_t moreBytes) cons
 /// A daemon's budget leaves out what foreign processes hold. So if the card is full all the same, a borrower or a
 /// neighbour is about to let go, and nothing is pinned or refused for that.
 std::size_t Limits::framesToCountOn() const {
-  return hasDaemon_ ? card_.budgetBytes / card_.frameBytes : pager_.frames.limit();
+  return hasDaemon_ ? ledger_.pagedBudget() / card_.frameBytes : frames_.limit();
 }
 
 void Limits::reserveHost(std::size_t bytes, std::size_t neededBytes, std::size_t fixedBytes) {
-  if (neededBytes + fixedBytes > hostLimit()) {
+  if (neededBytes + fixedBytes > ledger_.pagedHostLimit()) {
     say("cannot grant %s: the card is at its budget of %s, and the host tier at its limit of %s (%s)",
-        formatSize(bytes).c_str(), formatSize(framesToCountOn() * card_.frameBytes + fixedCardBytes_).c_str(),
-        formatSize(card_.hostLimitBytes).c_str(),
-        card_.hostLimitBytes < ownHostLimit_ ? "the daemon sets it" : "raise --host-memory");
+        formatSize(bytes).c_str(),
+        formatSize(framesToCountOn() * card_.frameBytes + ledger_[Account::fixedOnCard]).c_str(),
+        formatSize(ledger_.hostLimit()).c_str(),
+        ledger_.hostLimit() < card_.initialHostLimit ? "the daemon sets it" : "raise --host-memory");
     throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
   if (!tiers_.hostCanGive(fixedBytes) || (!config().inPlace && !tiers_.pin(neededBytes))) {
@@ -46,51 +47,49 @@ void Limits::reserveHost(std::size_t bytes, std::size_t neededBytes, std::size_t
   }
 }
 
-void Limits::admit(std::size_t bytes, std::size_t roomBytes) {
+Charge Limits::admitBlock(std::size_t bytes) {
+  const std::size_t roomBytes = roundUp(std::min(bytes, SIZE_MAX / 2), kGrainBytes);
   reserveHost(bytes, hostBytesFor(framesToCountOn(), roomBytes), 0);
-  peakBytes_ = std::max(peakBytes_, blockBytes + roomBytes);
+  return ledger_.charge(Account::blocks, roomBytes);
 }
 
-bool Limits::admitFixed(std::size_t bytes) {
-  const std::size_t keptBytes =
-      std::max(pager_.frames.onCard(), pager_.frames.reserved() + kLeastFrames) * card_.frameBytes;
-  const bool onCard = bytes <= excess(card_.budgetBytes, keptBytes) && hasRoomOn(card_.context, bytes);
-  if (onCard) {
-    card_.budgetBytes -= bytes;
-    fixedCardBytes_ += bytes;
-  } else {
-    reserveHost(bytes, hostBytesFor(framesToCountOn()), std::min(bytes, SIZE_MAX / 2));
-    tiers_.fixedBytes += bytes;
+void Limits::admitSmallFrame(std::size_t bytes) {
+  if (frames_.reserved() >= frames_.limit() && !config().inPlace) {
+    say("cannot grant %s: allocations under 2 MiB stay on the card, and they fill its budget of %s (raise "
+        "--gpu-memory)",
+        formatSize(bytes).c_str(), formatSize(frames_.limit() * card_.frameBytes).c_str());
+    throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
-  return onCard;
+  reserveHost(bytes, hostBytesFor(framesToCountOn(), card_.frameBytes), 0);
 }
 
-void Limits::releaseFixed(std::size_t bytes, bool onCard) {
-  (onCard ? fixedCardBytes_ : tiers_.fixedBytes) -= bytes;
-  if (onCard) card_.budgetBytes += bytes;
+Limits::Fixed Limits::admitFixed(std::size_t bytes) {
+  const std::size_t keptBytes = std::max(frames_.onCard(), frames_.reserved() + kLeastFrames) * card_.frameBytes;
+  const bool onCard = bytes <= excess(ledger_.pagedBudget(), keptBytes) && hasRoomOn(card_.context, bytes);
+  if (!onCard) reserveHost(bytes, hostBytesFor(framesToCountOn()), std::min(bytes, SIZE_MAX / 2));
+  return {onCard, ledger_.charge(onCard ? Account::fixedOnCard : Account::fixedOnHost, bytes)};
 }
 
 bool Limits::yield(std::size_t bytes, Lock& lock) {
-  Frames& frames = pager_.frames;
-  const std::size_t before = frames.cardBytes();
+  const std::size_t before = ledger_[Account::cardFrames];
   const std::size_t count =
-      std::min(bytes / card_.frameBytes, excess(frames.onCard(), frames.reserved() + kLeastFrames));
-  const std::size_t needed = hostBytesFor(frames.onCard() - count);
-  if (needed > hostLimit() || !tiers_.pin(needed) || !retireFrames(count)) return false;
-  frames.starve();
+      std::min(bytes / card_.frameBytes, excess(frames_.onCard(), frames_.reserved() + kLeastFrames));
+  const std::size_t needed = hostBytesFor(frames_.onCard() - count);
+  if (needed > ledger_.pagedHostLimit() || !tiers_.pin(needed) || !retireFrames(count)) return false;
+  frames_.starve();
   Fences lastUses;
-  for (FrameId frame = 0; frame < frames.count(); ++frame) {
-    if (frames.isRetired(frame)) lastUses.add(frames.lastUses(frame));
+  for (FrameId frame = 0; frame < frames_.count(); ++frame) {
+    if (frames_.isRetired(frame)) lastUses.add(frames_.lastUses(frame));
   }
-  lastUses.awaitBriefly(lock);
+  lastUses.awaitFor(1s, lock);
   releaseFrames();
-  return frames.cardBytes() < before;
+  return ledger_[Account::cardFrames] < before;
 }
 
 void Limits::want(std::size_t budgetBytes, std::size_t fairBytes, std::size_t hostLimitBytes) {
   const std::size_t most = config().gpuMemory.value_or(SIZE_MAX);
   wantedBudget_ = std::min(budgetBytes, most);
-  wantedHostLimit_ = std::min(hostLimitBytes, ownHostLimit_);
+  wantedHostLimit_ = std::min(hostLimitBytes, card_.initialHostLimit);
   // The job's own guess at its budget counts only until it has been told.
   greatestBudget_ =
       std::max({std::exchange(told_, true) ? greatestBudget_ : 0, wantedBudget_, std::min(fairBytes, most)});
@@ -99,44 +98,42 @@ void Limits::want(std::size_t budgetBytes, std::size_t fairBytes, std::size_t ho
 }
 
 void Limits::lift() {
-  want(greatestBudget_, 0, ownHostLimit_);
+  want(greatestBudget_, 0, card_.initialHostLimit);
   hasDaemon_ = false;
 }
 
 void Limits::approach() {
-  const std::size_t wanted = excess(wantedBudget_, fixedCardBytes_);
-  if (wanted > card_.budgetBytes) {
-    card_.budgetBytes = wanted;
+  const std::size_t wanted = excess(wantedBudget_, ledger_[Account::fixedOnCard]);
+  if (wanted > ledger_.pagedBudget()) {
+    ledger_.setPagedBudget(wanted);
     pager_.relax();
   }
-  const std::size_t granted = hostBytesFor(suspended ? 0 : pager_.frames.limit()) + tiers_.fixedBytes;
-  card_.hostLimitBytes = std::max(wantedHostLimit_, std::min(card_.hostLimitBytes, granted));
-  if (wanted < card_.budgetBytes) lowerBudget(wanted);
+  const std::size_t granted = hostBytesFor(suspended_ ? 0 : frames_.limit()) + ledger_[Account::fixedOnHost];
+  ledger_.setHostLimit(std::max(wantedHostLimit_, std::min(ledger_.hostLimit(), granted)));
+  if (wanted < ledger_.pagedBudget()) lowerBudget(wanted);
 }
 
-bool Limits::advance() {
-  const std::size_t before = card_.budgetBytes;
+bool Limits::advance(Time now, std::uint64_t hostTraffic) {
+  const std::size_t before = ledger_.pagedBudget();
   if (told_) approach();
-  const std::size_t over = excess(pager_.frames.onCard(), card_.budgetBytes / card_.frameBytes);
-  const bool retiring = retireFrames(over) || card_.budgetBytes < before;
+  const std::size_t over = excess(frames_.onCard(), ledger_.pagedBudget() / card_.frameBytes);
+  const bool retiring = retireFrames(over) || ledger_.pagedBudget() < before;
 
-  const std::uint64_t traffic = journal_.counters.toHost + journal_.counters.fromHost;
-  if (std::exchange(hostTraffic_, traffic) != traffic) quietSince_ = tiers_.ticks();
-  if (tiers_.ticks() >= quietSince_ + kTicksPerUnpin) {
-    quietSince_ = tiers_.ticks();
-    tiers_.unpin(hostBytesFor(pager_.frames.limit(), excess(peakBytes_, blockBytes)));
+  if (std::exchange(hostTraffic_, hostTraffic) != hostTraffic) quietSince_ = now;
+  if (now >= quietSince_ + kTimePerUnpin) {
+    quietSince_ = now;
+    tiers_.unpin(hostBytesFor(frames_.limit(), ledger_.peak(Account::blocks) - ledger_[Account::blocks]));
   }
   return retiring || releaseFrames();
 }
 
 void Limits::lowerBudget(std::size_t wanted) {
-  const Frames& frames = pager_.frames;
-  const std::size_t least = std::max(wanted, (frames.reserved() + kLeastFrames) * card_.frameBytes);
-  const std::size_t next = std::max(least, excess(frames.cardBytes(), kFramesPerStep * card_.frameBytes));
-  for (std::size_t budget = next; budget < card_.budgetBytes; budget += card_.frameBytes) {
+  const std::size_t least = std::max(wanted, (frames_.reserved() + kLeastFrames) * card_.frameBytes);
+  const std::size_t next = std::max(least, excess(ledger_[Account::cardFrames], kFramesPerStep * card_.frameBytes));
+  for (std::size_t budget = next; budget < ledger_.pagedBudget(); budget += card_.frameBytes) {
     const std::size_t needed = hostBytesFor(budget / card_.frameBytes);
-    if (needed > hostLimit()) continue;
-    if (needed == 0 || config().inPlace || tiers_.pin(needed)) card_.budgetBytes = budget;
+    if (needed > ledger_.pagedHostLimit()) continue;
+    if (needed == 0 || config().inPlace || tiers_.pin(needed)) ledger_.setPagedBudget(budget);
     return;
   }
 }
@@ -145,12 +142,14 @@ void Limits::lowerBudget(std::size_t wanted) {
 bool Limits::retireFrames(std::size_t count) {
   if (count == 0) return false;
   std::vector<std::pair<Frames::Price, FrameId>> offers;
-  for (const FrameId frame : pager_.frames.forBlocks()) {
-    const Frames::Price price = pager_.frames.price(frame, 0, card_.frameBytes);
+  for (const FrameId frame : frames_.forBlocks()) {
+    const Frames::Price price = frames_.price(frame, 0, card_.frameBytes);
     // Of equals the last goes, since plans fill frames from the first.
     if (price != Frames::kNotForSale) offers.emplace_back(price, -frame);
   }
   std::ranges::sort(offers);
+  // Blind launches keep their blocks on the card. This ends them, so that a later try succeeds.
+  if (offers.size() < count && frames_.isFrozen()) pager_.noteShortage();
   offers.resize(std::min(offers.size(), count));
   for (const auto& [price, negated] : offers) pager_.retire(-negated);
   return !offers.empty();
@@ -158,19 +157,18 @@ bool Limits::retireFrames(std::size_t count) {
 
 /// True if some must wait for the GPU.
 bool Limits::releaseFrames() {
-  Frames& frames = pager_.frames;
-  if (!frames.isReleasing()) return false;
-  if (pager_.lookups > 0) return true;
-  std::vector<bool> done(frames.count());
-  for (FrameId frame = 0; frame < frames.count(); ++frame) {
-    done[frame] = frames.isRetired(frame) && frames.chunk(frame).isFilled() && frames.lastUses(frame).passed();
+  if (!frames_.isReleasing()) return false;
+  if (ranges_.isLookedUp()) return true;
+  std::vector<bool> done(frames_.count());
+  for (FrameId frame = 0; frame < frames_.count(); ++frame) {
+    done[frame] = frames_.isRetired(frame) && frames_.chunk(frame).isFilled() && frames_.lastUses(frame).poll();
   }
   if (std::ranges::count(done, true) == 0) return true;
-  pager_.ranges.hide([&](FrameId frame) { return done[frame]; });
-  for (FrameId frame = 0; frame < frames.count(); ++frame) {
-    if (done[frame]) frames.release(frame);
+  ranges_.release([&](FrameId frame) { return done[frame]; });
+  for (FrameId frame = 0; frame < frames_.count(); ++frame) {
+    if (done[frame]) frames_.release(frame);
   }
-  pager_.ranges.restore();
+  ranges_.restore();
   return true;
 }
 

@@ -1,40 +1,53 @@
 #pragma once
 
 #include <cstddef>
-#include <list>
+#include <memory>
 
+#include "paging/pieces.h"
 #include "paging/ranges.h"
 
 namespace huvm {
 
-/// Moves pieces on and off the card. A plan only tells it early what it would otherwise do at a fault, and which frames
-/// to prefer, so no plan can make it lose data. Left alone, it evicts what was used least recently.
+/// Decides which frame each piece gets, and what leaves to make room for it. A plan only tells it early what it would
+/// otherwise do at a fault, and which frames to prefer, so no plan can make it lose data. Left alone, it evicts what
+/// was used least recently.
 class Pager {
  public:
-  Pager(const Card& card, Tiers& tiers) : frames(card), ranges(card, frames), card_(card), tiers_(tiers) {}
+  Pager(const Card& card, const Ledger& ledger, Tiers& tiers, Frames& frames, Ranges& ranges, Pieces& pieces)
+      : card_(card), ledger_(ledger), tiers_(tiers), frames_(frames), ranges_(ranges), pieces_(pieces) {}
 
-  /// Gives a new block its addresses: those of `planned`, or any. Without a plan it gets its frames now as well.
-  void open(Block& block, std::size_t bytes, Range* planned);
-  /// The block's last uses must be in its range's fences.
-  void close(Block& block);
+  /// A new block, with the addresses of `planned`, or any. Without a plan it gets its frames now as well.
+  std::shared_ptr<Block> open(std::size_t bytes, Range* planned);
+  /// The block must be booked, and goes with its last booking. Its last uses must be in its range's fences.
+  static void free(Block& block) { block.freed_ = true; }
 
-  /// Enqueues what it takes for a pinned block to be on the card. True if that was a fault.
-  bool bringIn(Block& block);
-  /// Then, once there is no doubt about its data, this makes its addresses show the frames that it is in.
-  void settle(Block& block, Lock& lock);
+  /// A booked block does not move.
+  static void book(Block& block) { ++block.bookings_; }
+  void unbook(Block& block);
 
-  /// Unmaps a block, unless a launch may be using it.
-  void conceal(Block& block);
-  /// Maps all of a block's addresses, to whatever frames, for a call that looks them up. It counts as named.
+  /// Until the job is first short of memory, nobody looks for pointers in memory. So such a blind launch may use any
+  /// block: it books them all, and the first evictions wait for it.
+  void bookAll() { frames_.freeze(); }
+  void unbookAll(Fence use);
+  /// Comes before anything leaves the card, or is given no frame.
+  void noteShortage();
+  [[nodiscard]] bool hasBeenShort() const { return short_; }
+
+  enum class Arrival : std::uint8_t { wasThere, prefetched, fault };
+  /// Enqueues what it takes for a booked block to be on the card.
+  Arrival bringIn(Block& block);
+  /// Then, once its copies are confirmed, this makes its addresses show the frames that it is in.
+  void settle(const Access& access, Lock& lock);
+
+  /// Unmaps a block. False if a launch may still be using it.
+  bool conceal(Block& block);
+  /// Maps all of a block's addresses, to whatever frames, for a call that only looks them up.
   void show(Block& block);
 
   /// Starts a copy ahead of need, if it is safe and makes sense.
   void move(Piece& piece, Place to);
   /// Takes a piece off the card, if there is room elsewhere.
   void moveOut(Piece& piece);
-  /// Gives a piece on the card a copy elsewhere, or overwrites it from that copy.
-  void writeBack(Piece& piece, Place to);
-  void load(Piece& piece);
   /// Writes the least recently used pieces back ahead of need, so that the next fault does not wait for that.
   void keepRoom();
   /// A whole free frame, at the cost of whatever must leave it.
@@ -44,39 +57,41 @@ class Pager {
   /// After the budget has grown: there is no need to evict until the card is full again.
   void relax() { tight_ = false; }
 
-  /// Whether the job has ever been short of memory.
-  [[nodiscard]] bool pressured() const { return evictions_ > 0; }
-  [[nodiscard]] std::uint64_t evictions() const { return evictions_; }
-
-  Frames frames;
-  Ranges ranges;
-  /// How many calls that look addresses up are on their way to the driver. Nothing is unmapped under them.
-  int lookups = 0;
+  [[nodiscard]] bool hasEvicted() const { return hasEvicted_; }
+  /// Counts the changes after which an unseen access to some block could go wrong in silence.
+  [[nodiscard]] std::uint64_t exposures() const { return exposures_; }
 
  private:
-  void touch(Block& block);
+  void close(Block& block);
+  void placeNew(Block& block);
+  [[nodiscard]] bool canMove(const Block& block) const { return !block.isBooked() && !frames_.isFrozen(); }
   [[nodiscard]] static FrameId plannedFrame(const Piece& piece);
-  Frames::Price coldPrice();
-  FrameId findOnCard(const Piece& piece);
-  FrameId findAnyOnCard(std::size_t begin, std::size_t end);
-  FrameId findOnHost(std::size_t begin, std::size_t end);
-  FrameId findBetter(const Piece& piece);
+  [[nodiscard]] Frames::Price coldPrice() const;
+  [[nodiscard]] bool wantsBetterFrame(const Piece& piece) const;
+
+  // These choose a frame, and may make a new one. Its occupants have yet to leave.
+  FrameId obtainFor(const Piece& piece);
+  FrameId obtainOnCard(std::size_t begin, std::size_t end);
+  FrameId obtainOnHost(std::size_t begin, std::size_t end);
 
   void enter(Piece& piece, FrameId frame);
   void clear(FrameId frame, std::size_t begin, std::size_t end);
   void evict(Piece& piece);
-  void leave(Piece& piece);
+  void writeBack(Piece& piece, Place to);
   Place makeRoom(std::size_t bytes);
-  [[nodiscard]] Extent extentOf(const Piece& piece) const;
 
   const Card& card_;
+  const Ledger& ledger_;
   Tiers& tiers_;
-  /// The blocks with a piece in a frame, least recently used first.
-  std::list<Block*> recency_;
-  std::uint64_t clock_ = 0;
-  std::uint64_t evictions_ = 0;
+  Frames& frames_;
+  Ranges& ranges_;
+  Pieces& pieces_;
+  Fences blindUses_;
+  std::uint64_t exposures_ = 0;
+  bool short_ = false;
+  bool hasEvicted_ = false;
   bool tight_ = false;
-  bool evicted_ = false;
+  bool needsRoom_ = false;
 };
 
 }  // namespace huvm

@@ -6,13 +6,13 @@
 namespace huvm {
 namespace {
 
-bool isIdle(const Range& range) { return range.block == nullptr && range.planned.empty(); }
+bool isIdle(const Range& range) { return range.block() == nullptr && range.planned().empty(); }
 
 }  // namespace
 
 Range& Ranges::create(std::size_t capacity, std::size_t offset) {
   auto range = std::make_unique<Range>(capacity, offset, card_.frameBytes);
-  windowsSinceTrim_ += range->windows.size();
+  windowsSinceTrim_ += range->windows_.size();
   Entry entry{std::move(range), kNoFrame, static_cast<std::uint32_t>(offset), created_++};
   return *ranges_[capacity].emplace_back(std::move(entry)).range;
 }
@@ -40,59 +40,76 @@ Range* Ranges::findIdle(std::size_t bytes, Frames::Price most) const {
 Frames::Price Ranges::price(const Range& range, std::size_t bytes, Frames::Price most) const {
   Frames::Price price = Frames::kFree;
   std::size_t begin = range.offset;
-  for (auto window = range.windows.begin(); bytes > 0 && price <= most; ++window, begin = 0) {
-    if (window->frame == kNoFrame || frames_.onHost(window->frame)) return Frames::kNotForSale;
+  for (auto window = range.windows_.begin(); bytes > 0 && price <= most; ++window, begin = 0) {
+    if (window->frame_ == kNoFrame || frames_.onHost(window->frame_)) return Frames::kNotForSale;
     const std::size_t end = std::min(begin + bytes, card_.frameBytes);
-    if (most == Frames::kFree && frames_.isTaken(window->frame, begin, end)) return Frames::kNotForSale;
-    price = std::max(price, frames_.price(window->frame, begin, end));
+    if (most == Frames::kFree && frames_.isTaken(window->frame_, begin, end)) return Frames::kNotForSale;
+    price = std::max(price, frames_.price(window->frame_, begin, end));
     bytes -= end - begin;
   }
   return price;
 }
 
 void Ranges::map(Range& range, std::size_t index, FrameId frame) {
-  Range::Window& window = range.windows[index];
-  if (window.frame == frame && window.mapping) return;
+  Window& window = range.windows_[index];
+  if (window.frame_ == frame && window.mapping_) return;
   // A mapping that fails to come back is tried again, so a window forgets only another frame.
-  if (window.frame != frame) window = {};
-  const Extent extent{range.addresses.base() + index * card_.frameBytes, card_.frameBytes};
-  window = {frame, std::make_unique<Mapping>(extent, frames_.chunk(frame).handle(), accessors_)};
+  if (window.frame_ != frame) {
+    if (window.mapping_) window.mapping_->unmap();
+    window = {};
+  }
+  const Extent extent{range.addresses_.base() + index * card_.frameBytes, card_.frameBytes};
+  window.mapping_ = std::make_unique<Mapping>(extent, frames_.chunk(frame).handle(), accessors_);
+  window.frame_ = frame;
+  window.released_ = false;
+  ++mappings_;
   if (index > 0) return;
   const auto isThis = [&](const Entry& entry) { return entry.range.get() == &range; };
   std::ranges::find_if(ranges_[range.capacity], isThis)->firstFrame = frame;
 }
 
-void Ranges::hide(const std::function<bool(FrameId)>& isLeaving) {
+void Ranges::conceal(Range& range) {
+  for (Window& window : range.windows_) {
+    if (window.mapping_) window.mapping_->unmap();
+    window.mapping_.reset();
+    window.released_ = false;
+  }
+}
+
+void Ranges::release(const std::function<bool(FrameId)>& isLeaving) {
   forEach([&](Range& range) {
-    for (Range::Window& window : range.windows) {
-      if (window.mapping && isLeaving(window.frame)) window.mapping.reset();
+    for (Window& window : range.windows_) {
+      if (!window.mapping_ || !isLeaving(window.frame_)) continue;
+      window.mapping_->unmap();
+      window.mapping_.reset();
+      window.released_ = true;
     }
   });
 }
 
 void Ranges::restore() {
-  const auto isGone = [&](const Range::Window& window) {
-    return window.frame != kNoFrame && !window.mapping && frames_.isRetired(window.frame);
+  const auto isGone = [&](const Window& window) {
+    return window.frame_ != kNoFrame && !window.mapping_ && frames_.isRetired(window.frame_);
   };
   for (auto& [capacity, ranges] : ranges_) {
     std::erase_if(ranges, [&](const Entry& entry) {
       const Range& range = *entry.range;
-      return isIdle(range) && std::ranges::any_of(range.windows, isGone) && range.used.passed();
+      return isIdle(range) && std::ranges::any_of(range.windows_, isGone) && range.used_.poll();
     });
   }
   forEach([&](Range& range) {
-    for (std::size_t index = 0; index < range.windows.size(); ++index) {
-      Range::Window& window = range.windows[index];
+    for (std::size_t index = 0; index < range.windows_.size(); ++index) {
+      Window& window = range.windows_[index];
       if (isGone(window)) window = {};
-      if (window.frame != kNoFrame) map(range, index, window.frame);
+      if (window.released_) map(range, index, window.frame_);
     }
   });
 }
 
 void Ranges::allow(CUdevice device) {
   forEach([&](const Range& range) {
-    for (const Range::Window& window : range.windows) {
-      if (window.mapping) window.mapping->allow({device});
+    for (const Window& window : range.windows_) {
+      if (window.mapping_) window.mapping_->allow({device});
     }
   });
   accessors_.push_back(device);
@@ -101,7 +118,7 @@ void Ranges::allow(CUdevice device) {
 std::vector<Block*> Ranges::blocks() const {
   std::vector<Block*> blocks;
   forEach([&](const Range& range) {
-    if (range.block != nullptr) blocks.push_back(range.block);
+    if (range.block_ != nullptr) blocks.push_back(range.block_);
   });
   return blocks;
 }
@@ -119,7 +136,7 @@ void Ranges::trim() {
   for (auto& [capacity, ranges] : ranges_) {
     std::erase_if(ranges, [](const Entry& entry) {
       Range& range = *entry.range;
-      return !std::exchange(range.recent, false) && isIdle(range) && range.used.passed();
+      return !std::exchange(range.recent_, false) && isIdle(range) && range.used_.poll();
     });
   }
   std::erase_if(ranges_, [](const auto& entry) { return entry.second.empty(); });

@@ -11,7 +11,8 @@
 
 namespace huvm {
 
-/// Every range of a context. A freed block leaves its range mapped, so a job that repeats soon maps nothing new.
+/// Owns every range of a context, and makes every change to a window. A freed block leaves its range mapped, so a job
+/// that repeats soon maps nothing new.
 class Ranges {
  public:
   Ranges(const Card& card, const Frames& frames) : card_(card), frames_(frames), accessors_{card.device} {}
@@ -22,13 +23,29 @@ class Ranges {
   [[nodiscard]] Range* findIdle(std::size_t bytes, Frames::Price most) const;
   /// Shows `frame` as the range's `index`th. If another was there, the range's launches must be done.
   void map(Range& range, std::size_t index, FrameId frame);
+  /// Unmaps all of a range, whose launches must be done.
+  static void conceal(Range& range);
   /// Unmaps the frames that are about to lose their memory.
-  void hide(const std::function<bool(FrameId)>& isLeaving);
-  /// Maps them again, except those that have retired.
+  void release(const std::function<bool(FrameId)>& isLeaving);
+  /// Maps those windows again, and no others, unless their frames have retired.
   void restore();
+  /// How many windows have been mapped so far.
+  [[nodiscard]] std::uint64_t mappings() const { return mappings_; }
+
+  /// While a call that looks addresses up is on its way to the driver, nothing may be unmapped. Calls nest.
+  void beginLookup() { ++lookups_; }
+  void endLookup() { --lookups_; }
+  [[nodiscard]] bool isLookedUp() const { return lookups_ > 0; }
+
+  static void setBlock(Range& range, Block* block) { range.block_ = block, range.recent_ = true; }
+  static void setPlanned(Range& range, std::vector<FrameId> frames) { range.planned_ = std::move(frames); }
+  static void noteUse(Range& range, const Fences& use) { range.used_.add(use); }
+  static void noteUse(Range& range, Fence use) { range.used_.add(use); }
+
   void allow(CUdevice device);
   /// Every block, also those that were freed under a launch that is still on its way.
   [[nodiscard]] std::vector<Block*> blocks() const;
+  void forEach(const std::function<void(Range&)>& visit) const;
   /// Keeps the cache bounded for jobs whose sizes never repeat.
   void trim();
 
@@ -41,7 +58,6 @@ class Ranges {
     std::uint64_t serial;
   };
 
-  void forEach(const std::function<void(Range&)>& visit) const;
   [[nodiscard]] Frames::Price price(const Range& range, std::size_t bytes, Frames::Price most) const;
 
   const Card& card_;
@@ -51,6 +67,8 @@ class Ranges {
   std::map<std::size_t, std::vector<Entry>> ranges_;
   std::uint64_t created_ = 0;
   std::size_t windowsSinceTrim_ = 0;
+  std::uint64_t mappings_ = 0;
+  int lookups_ = 0;
 };
 
 }  // namespace huvm

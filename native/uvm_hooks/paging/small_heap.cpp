@@ -20,18 +20,18 @@ void SmallHeap::give(Extent extent, Fences lastUse) {
 
 void SmallHeap::grow() {
   const FrameId frame = pager_.emptyFrame();
-  extents_.give(pager_.frames.chunk(frame).extent(), pager_.frames.reserve(frame));
-  frames_.push_back(frame);
+  extents_.give(frames_.chunk(frame).extent(), frames_.reserve(frame));
+  reserved_.push_back(frame);
 }
 
 void SmallHeap::trim() {
   // Frames that came and went with every step would make every plan out of date.
-  const std::size_t slack = std::max(4 * card_.frameBytes, card_.budgetBytes / 16);
+  const std::size_t slack = std::max(4 * card_.frameBytes, ledger_.pagedBudget() / 16);
   spareAtLastTrim_ = std::min(spareAtLastTrim_, extents_.spareBytes());
   if (extents_.spareBytes() < spareAtLastTrim_ + slack) return;
-  std::erase_if(frames_, [&](FrameId frame) {
-    if (!extents_.withdraw(pager_.frames.chunk(frame).extent())) return false;
-    pager_.frames.unreserve(frame, extents_.hazards());
+  std::erase_if(reserved_, [&](FrameId frame) {
+    if (!extents_.withdraw(frames_.chunk(frame).extent())) return false;
+    frames_.unreserve(frame, extents_.hazards());
     return true;
   });
   spareAtLastTrim_ = extents_.spareBytes();

@@ -11,7 +11,8 @@ namespace huvm {
 /// Packs allocations under 2 MiB into frames that it takes from the blocks. They never move.
 class SmallHeap {
  public:
-  SmallHeap(const Card& card, Pager& pager) : card_(card), pager_(pager) {}
+  SmallHeap(const Card& card, const Ledger& ledger, Frames& frames, Pager& pager)
+      : card_(card), ledger_(ledger), frames_(frames), pager_(pager) {}
 
   /// The first use must wait for `hazards()`. Fails when it needs another frame.
   std::optional<CUdeviceptr> take(std::size_t bytes);
@@ -24,9 +25,11 @@ class SmallHeap {
 
  private:
   const Card& card_;
+  const Ledger& ledger_;
+  Frames& frames_;
   Pager& pager_;
   Extents extents_;
-  std::vector<FrameId> frames_;
+  std::vector<FrameId> reserved_;
   std::size_t spareAtLastTrim_ = 0;
 };
 

@@ -9,52 +9,52 @@
 namespace huvm {
 namespace {
 
-/// The link must be heard from now and then, and pinning all of a large card takes most of a minute.
+/// The daemon must hear from the job now and then, and pinning all of a large card takes most of a minute.
 constexpr std::size_t kPinBytesPerStep = 2 * kGiB;
-/// A tick is 10 ms, or 50 once the job has been idle for a second.
-constexpr std::uint64_t kPatienceTicks = 500;
+constexpr Clock::duration kPatience = 10s;
 
 }  // namespace
 
 Suspension::State Suspension::state() const {
-  if (stage_ == Stage::running) return State::running;
-  if (stage_ == Stage::refused) return State::refused;
-  return stage_ >= Stage::away ? State::suspended : State::suspending;
+  if (phase_ == Phase::running) return State::running;
+  if (phase_ == Phase::refused) return State::refused;
+  return phase_ >= Phase::away ? State::suspended : State::suspending;
 }
 
-bool Suspension::advance() {
+bool Suspension::advance(Time now) {
   if (abandoned_) return false;
-  switch (stage_) {
-    case Stage::running:
-    case Stage::refused:
-      if (!wanted) stage_ = Stage::running;
-      if (!wanted || stage_ == Stage::refused) return false;
+  switch (phase_) {
+    case Phase::running:
+    case Phase::refused:
+      if (!wanted_) phase_ = Phase::running;
+      if (!wanted_ || phase_ == Phase::refused) return false;
       Gate::get().close();
-      stage_ = Stage::draining;
+      phase_ = Phase::draining;
       break;
-    case Stage::draining:
-      if (!wanted) {
-        letGo(Stage::running);
-      } else if (Gate::get().isEmpty() && !Stream::isJobWorking() && tiers_.allCopies().passed()) {
-        stage_ = Stage::pinning;
+    case Phase::draining:
+      if (!wanted_) {
+        letGo(Phase::running);
+      } else if (Gate::get().isEmpty() && !frames_.isFrozen() && Stream::pollJobWork() && tiers_.allCopies().poll()) {
+        phase_ = Phase::pinning;
       }
       break;
-    case Stage::pinning:
-      wanted ? pin() : letGo(Stage::running);
+    case Phase::pinning:
+      wanted_ ? pin() : letGo(Phase::running);
       break;
-    case Stage::saving:
-      if (!wanted) {
-        stage_ = Stage::away;
+    case Phase::saving:
+      patience_ = now + kPatience;
+      if (!wanted_) {
+        phase_ = Phase::away;
         break;
       }
       save();
-      if (copies_.passed()) release();
+      if (copies_.poll()) release();
       break;
-    case Stage::away:
-      if (wanted) patience_ = tiers_.ticks() + kPatienceTicks;
-      return !wanted && load();
-    case Stage::loading:
-      if (copies_.passed()) letGo(Stage::running);
+    case Phase::away:
+      if (wanted_) patience_ = now + kPatience;
+      return !wanted_ && load(now);
+    case Phase::loading:
+      if (copies_.poll()) letGo(Phase::running);
   }
   return true;
 }
@@ -63,81 +63,79 @@ void Suspension::abandon() {
   if (!std::exchange(abandoned_, true) && isHeld()) Gate::get().open();
 }
 
-void Suspension::letGo(Stage next) {
-  stage_ = next;
+void Suspension::letGo(Phase next) {
+  phase_ = next;
   Gate::get().open();
 }
 
 /// All of it comes first, so that a refusal has moved nothing. Pinning is also far slower while copies run.
 void Suspension::pin() {
   const std::size_t needed = limits_.hostBytesFor(0);
-  const std::size_t step = std::min(needed, tiers_.hostBytes() + kPinBytesPerStep);
-  if (needed + tiers_.fixedBytes > card_.hostLimitBytes || !tiers_.pin(step)) return letGo(Stage::refused);
+  const std::size_t step = std::min(needed, ledger_.hostBytes() + kPinBytesPerStep);
+  if (needed > ledger_.pagedHostLimit() || !tiers_.pin(step)) return letGo(Phase::refused);
   if (step < needed) return;
   leases_.set({});
-  stage_ = Stage::saving;
+  phase_ = Phase::saving;
 }
 
-bool Suspension::isOnCard(const Piece& piece) const {
-  return piece.frame != kNoFrame && !pager_.frames.onHost(piece.frame);
-}
+bool Suspension::isOnCard(const Piece& piece) const { return piece.hasFrame() && !frames_.onHost(piece.frame()); }
 
-/// Even a block that no launch has named is kept, since a kernel may have reached it through a table.
 void Suspension::save() {
-  const auto onHost = [&](std::size_t bytes) { return tiers_.hasRoom(kHost, bytes) ? kHost : tiers_.forceRoom(bytes); };
-  for (Block* block : pager_.ranges.blocks()) {
+  const auto onHost = [&](std::size_t bytes) {
+    return tiers_.makeRoom(kHost, bytes) ? kHost : tiers_.forceRoom(bytes);
+  };
+  for (Block* block : ranges_.blocks()) {
     for (Piece& piece : block->pieces) {
-      if (isOnCard(piece) && !piece.backing) pager_.writeBack(piece, onHost(piece.bytes()));
+      if (!isOnCard(piece)) continue;
+      // Saving all is cheap, and spares a job that fits any trust in what the hook sees.
+      Pieces::fill(piece);
+      if (piece.state() == Piece::State::onCard) pieces_.writeBack(piece, onHost(piece.bytes()));
     }
   }
-  const Frames& frames = pager_.frames;
-  for (FrameId frame = 0; frame < frames.count(); ++frame) {
-    if (!frames.isReserved(frame) || frames.onHost(frame) || stowed_[frame].backing) continue;
-    tiers_.save(stowed_[frame], frames.chunk(frame).extent(), onHost(card_.frameBytes));
+  for (FrameId frame = 0; frame < frames_.count(); ++frame) {
+    if (!frames_.isReserved(frame) || frames_.onHost(frame) || stowed_[frame].backing) continue;
+    tiers_.save(stowed_[frame], frames_.chunk(frame).extent(), onHost(card_.frameBytes));
   }
   copies_ = tiers_.allCopies();
 }
 
 void Suspension::release() {
-  Frames& frames = pager_.frames;
-  pager_.ranges.hide([&](FrameId frame) { return !frames.onHost(frame); });
-  for (FrameId frame = 0; frame < frames.count(); ++frame) {
-    if (!frames.onHost(frame)) frames.release(frame);
+  ranges_.release([&](FrameId frame) { return !frames_.onHost(frame); });
+  for (FrameId frame = 0; frame < frames_.count(); ++frame) {
+    if (!frames_.onHost(frame)) frames_.release(frame);
   }
-  stage_ = Stage::away;
-  patience_ = tiers_.ticks() + kPatienceTicks;
+  phase_ = Phase::away;
 }
 
 /// False while it waits for room on the card. Frames that the budget denies are retired, and in the end those that the
 /// card denies, unless they cannot move.
-bool Suspension::load() {
-  Frames& frames = pager_.frames;
+bool Suspension::load(Time now) {
   const auto isFixed = [&](FrameId frame) {
-    return frames.isReserved(frame) || (config().inPlace && !frames.isEmpty(frame));
+    return frames_.isReserved(frame) || (config().inPlace && !frames_.isEmpty(frame));
   };
-  for (FrameId frame = 0; frame < frames.count(); ++frame) {
-    if (isFixed(frame) && !frames.refill(frame)) return false;
+  for (FrameId frame = 0; frame < frames_.count(); ++frame) {
+    if (isFixed(frame) && !frames_.refill(frame)) return false;
   }
   for (auto& [frame, cargo] : stowed_) {
-    if (cargo.backing) tiers_.load(cargo, frames.chunk(frame).extent());
+    if (cargo.backing) tiers_.load(cargo, frames_.chunk(frame).extent());
   }
-  std::vector<FrameId> order = frames.forBlocks();
-  std::stable_partition(order.begin(), order.end(), [&](FrameId frame) { return !frames.isEmpty(frame); });
+  std::vector<FrameId> order = frames_.forBlocks();
+  std::stable_partition(order.begin(), order.end(), [&](FrameId frame) { return !frames_.isEmpty(frame); });
   for (const FrameId frame : order) {
-    const bool allowed = frames.cardBytes() + card_.frameBytes <= card_.budgetBytes;
-    if (!frames.chunk(frame).isFilled() && !(allowed && frames.refill(frame))) {
-      if (allowed && !frames.isEmpty(frame) && tiers_.ticks() < patience_) return false;
+    const bool allowed = ledger_[Account::cardFrames] + card_.frameBytes <= ledger_.pagedBudget();
+    if (!frames_.chunk(frame).isFilled() && !(allowed && frames_.refill(frame))) {
+      if (allowed && !frames_.isEmpty(frame) && now < patience_) return false;
       pager_.retire(frame);
     }
     // Each frame's data starts at once, so that the link is busy while the rest is mapped.
-    for (std::size_t at = 0; Piece* piece = frames.tenant(frame, at, card_.frameBytes); at = piece->end) {
-      pager_.load(*piece);
+    for (std::size_t at = 0; Piece* piece = frames_.occupant(frame, at, card_.frameBytes); at = piece->end) {
+      if (piece->state() == Piece::State::backed) pieces_.reload(*piece);
     }
   }
-  pager_.ranges.restore();
+  ranges_.restore();
   stowed_.clear();
   copies_ = tiers_.allCopies();
-  stage_ = Stage::loading;
+  phase_ = Phase::loading;
   return true;
 }
 

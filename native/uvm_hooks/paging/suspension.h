@@ -15,41 +15,56 @@ class Suspension {
   /// As in src/protocol/messages.ts.
   enum class State : std::uint8_t { running, suspending, suspended, refused };
 
-  Suspension(const Card& card, Tiers& tiers, Pager& pager, Leases& leases, const Limits& limits)
-      : card_(card), tiers_(tiers), pager_(pager), leases_(leases), limits_(limits) {}
+  Suspension(const Card& card, const Ledger& ledger, Tiers& tiers, Frames& frames, Ranges& ranges, Pieces& pieces,
+             Pager& pager, Leases& leases, const Limits& limits)
+      : card_(card),
+        ledger_(ledger),
+        tiers_(tiers),
+        frames_(frames),
+        ranges_(ranges),
+        pieces_(pieces),
+        pager_(pager),
+        leases_(leases),
+        limits_(limits) {}
 
-  bool wanted = false;
+  void want(bool suspended) { wanted_ = suspended; }
   /// Takes a step towards what is wanted, and never waits for the GPU. True if there is more to do.
-  bool advance();
+  bool advance(Time now);
   /// When the process or the context has ended or died: lets the job's threads go, to fail if the memory is away.
   void abandon();
 
   [[nodiscard]] State state() const;
   /// Whether the frames are anything but ready for use.
-  [[nodiscard]] bool isFrozen() const { return stage_ >= Stage::saving; }
-  [[nodiscard]] bool isHeld() const { return stage_ >= Stage::draining; }
+  [[nodiscard]] bool isAway() const { return phase_ >= Phase::saving; }
+  [[nodiscard]] bool isHeld() const { return phase_ >= Phase::draining; }
+  /// The copies on the host of the frames of small allocations.
+  [[nodiscard]] const std::map<FrameId, Cargo>& stowed() const { return stowed_; }
 
  private:
-  enum class Stage : std::uint8_t { running, refused, draining, pinning, saving, away, loading };
+  enum class Phase : std::uint8_t { running, refused, draining, pinning, saving, away, loading };
 
   void pin();
   void save();
   void release();
-  bool load();
+  bool load(Time now);
   [[nodiscard]] bool isOnCard(const Piece& piece) const;
-  void letGo(Stage next);
+  void letGo(Phase next);
 
   const Card& card_;
+  const Ledger& ledger_;
   Tiers& tiers_;
+  Frames& frames_;
+  Ranges& ranges_;
+  Pieces& pieces_;
   Pager& pager_;
   Leases& leases_;
   const Limits& limits_;
-  Stage stage_ = Stage::running;
-  /// The frames of small allocations.
+  Phase phase_ = Phase::running;
   std::map<FrameId, Cargo> stowed_;
   Fences copies_;
-  /// The tick until which a resuming job waits for others to leave its card.
-  std::uint64_t patience_ = 0;
+  /// Until then, a resuming job waits for others to leave its card.
+  Time patience_;
+  bool wanted_ = false;
   bool abandoned_ = false;
 };
 

@@ -51,7 +51,7 @@ std::optional<Follower::Progress> Follower::see(Plan::Sighting sighting) {
   std::optional<std::size_t> at = guess && keys_[*guess].exact == keys.exact ? guess : nearest(exact_, keys.exact);
   if (!at && keys.loose != 0) at = guess && keys_[*guess].loose == keys.loose ? guess : nearest(loose_, keys.loose);
   if (!at && guess && keys_[*guess].shape == keys.shape) at = guess;
-  doubt_ = at ? 0 : std::min(doubt_, kMaxDoubt) + 1;
+  misses_ = at ? 0 : std::min(misses_, kMaxMisses) + 1;
   if (!at) at = guess;
   if (!at) return std::nullopt;
 

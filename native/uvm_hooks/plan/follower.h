@@ -28,11 +28,11 @@ class Follower {
   [[nodiscard]] const Plan& plan() const { return plan_; }
   /// Whether it has followed the job over the end of a step.
   [[nodiscard]] bool hasLapped() const { return lapped_; }
-  [[nodiscard]] bool lost() const { return doubt_ > kMaxDoubt; }
+  [[nodiscard]] bool lost() const { return misses_ > kMaxMisses; }
 
  private:
   /// This many ops in a row that the plan does not confirm, and the job is doing something else.
-  static constexpr int kMaxDoubt = 200;
+  static constexpr int kMaxMisses = 200;
 
   /// `shape` stands for the last few sizes and kernels, which recur in every layer of a model, and `exact` for those
   /// and the last few anchors. `loose` stands for the anchors alone, which hold for any sizes. It is 0 unless one is
@@ -62,7 +62,7 @@ class Follower {
   Index loose_;
   Trail trail_;
   std::size_t next_ = 0;
-  int doubt_ = kMaxDoubt + 1;
+  int misses_ = kMaxMisses + 1;
   bool lapped_ = false;
 };
 

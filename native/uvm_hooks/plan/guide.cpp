@@ -10,15 +10,16 @@ void Guide::adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& l
   const Plan& plan = follower->plan();
   adopting_ = true;
   try {
-    while (pager_.frames.grow() != kNoFrame) {
+    while (frames_.grow() != kNoFrame) {
     }
     // A plan for more frames than there are is out of date, and the daemon will learn so from the next stats.
-    if (plan.frames <= pager_.frames.forBlocks().size()) {
+    if (plan.frames <= frames_.forBlocks().size()) {
+      pager_.noteShortage();
       drop();
       assignRanges(plan, findBlock);
       Fences quiet = tiers_.outboundCopies();
-      for (const Range* range : ranges_) {
-        if (range != nullptr) quiet.add(range->used);
+      for (const Range* range : slots_) {
+        if (range != nullptr) quiet.add(range->used());
       }
       quiet.await(lock);
       mapRanges();
@@ -33,53 +34,56 @@ void Guide::adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& l
 }
 
 void Guide::assignRanges(const Plan& plan, const std::function<Block*(std::uint64_t)>& findBlock) {
-  const std::vector<FrameId> frames = pager_.frames.forBlocks();
-  pager_.ranges.trim();
+  const std::vector<FrameId> frames = frames_.forBlocks();
+  ranges_.trim();
   for (const Plan::Slot& slot : plan.slots) {
     Block* block = slot.persistentId != 0 ? findBlock(slot.persistentId) : nullptr;
-    const bool matches = block != nullptr && block->range->planned.empty() && block->range->offset == slot.offset &&
+    const bool matches = block != nullptr && block->range.planned().empty() && block->range.offset == slot.offset &&
                          block->pieces.size() == slot.frames.size();
     if (slot.persistentId != 0 && !matches) {
-      ranges_.push_back(nullptr);
+      slots_.push_back(nullptr);
       continue;
     }
-    Range& range = matches ? *block->range : pager_.ranges.create(slot.bytes, slot.offset);
-    ranges_.push_back(&range);
-    for (const std::size_t frame : slot.frames) range.planned.push_back(frames[frame]);
+    Range& range = matches ? block->range : ranges_.create(slot.bytes, slot.offset);
+    slots_.push_back(&range);
+    std::vector<FrameId> planned;
+    planned.reserve(slot.frames.size());
+    for (const std::size_t frame : slot.frames) planned.push_back(frames[frame]);
+    Ranges::setPlanned(range, std::move(planned));
     if (!matches) continue;
-    block->settled = false;
+    Pieces::setSettled(*block, false);
     for (Piece& piece : block->pieces) {
-      if (piece.frame != range.planned[piece.index]) pager_.moveOut(piece);
+      if (piece.frame() != range.planned()[piece.index]) pager_.moveOut(piece);
     }
   }
 }
 
 /// What cannot be mapped now is mapped at its first launch.
 void Guide::mapRanges() {
-  for (Range* range : ranges_) {
-    const Block* block = range != nullptr ? range->block : nullptr;
-    if (range == nullptr || (block != nullptr && block->pins > 0) || !range->used.passed()) continue;
-    for (std::size_t index = 0; index < range->planned.size(); ++index) {
-      const FrameId frame = range->planned[index];
-      const bool isAbsent = block == nullptr || block->pieces[index].frame == kNoFrame;
-      if (isAbsent && !pager_.frames.isRetired(frame)) pager_.ranges.map(*range, index, frame);
+  for (Range* range : slots_) {
+    const Block* block = range != nullptr ? range->block() : nullptr;
+    if (range == nullptr || (block != nullptr && block->isBooked()) || !range->used().poll()) continue;
+    for (std::size_t index = 0; index < range->planned().size(); ++index) {
+      const FrameId frame = range->planned()[index];
+      const bool isAbsent = block == nullptr || !block->pieces[index].hasFrame();
+      if (isAbsent && !frames_.isRetired(frame)) ranges_.map(*range, index, frame);
     }
   }
 }
 
 void Guide::drop() {
-  for (Range* range : ranges_) {
-    if (range != nullptr) range->planned.clear();
+  for (Range* range : slots_) {
+    if (range != nullptr) Ranges::setPlanned(*range, {});
   }
-  ranges_.clear();
+  slots_.clear();
   current_.reset();
 }
 
 Range* Guide::allocating(std::size_t bytes) {
   const Plan::Op* op = see(false, bytes, 0);
-  Range* range = op != nullptr && op->slot != Plan::kNoSlot ? ranges_[op->slot] : nullptr;
+  Range* range = op != nullptr && op->slot != Plan::kNoSlot ? slots_[op->slot] : nullptr;
   // A live address is never issued again.
-  return range != nullptr && range->block == nullptr && bytes <= range->capacity ? range : nullptr;
+  return range != nullptr && range->block() == nullptr && bytes <= range->capacity ? range : nullptr;
 }
 
 void Guide::launching(std::uint32_t kernel, std::uint64_t oldest) { see(true, kernel, oldest); }
@@ -94,7 +98,7 @@ const Plan::Op* Guide::see(bool isLaunch, std::uint64_t what, std::uint64_t olde
   const std::vector<Plan::Op>& ops = current_->plan().ops;
   for (std::size_t at = progress->first;; at = (at + 1) % ops.size()) {
     for (const Plan::Move& move : ops[at].moves) {
-      Block* block = ranges_[move.slot] != nullptr ? ranges_[move.slot]->block : nullptr;
+      Block* block = slots_[move.slot] != nullptr ? slots_[move.slot]->block() : nullptr;
       if (block != nullptr && move.piece < block->pieces.size()) pager_.move(block->pieces[move.piece], move.to);
     }
     if (at == progress->last) return &ops[at];

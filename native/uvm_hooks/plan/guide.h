@@ -14,7 +14,8 @@ namespace huvm {
 /// Carries a plan out: gives the step's blocks their ranges, and has the pager start each move at its launch.
 class Guide {
  public:
-  Guide(Pager& pager, Tiers& tiers, Journal& journal) : pager_(pager), tiers_(tiers), journal_(journal) {}
+  Guide(Journal& journal, const Tiers& tiers, Frames& frames, Ranges& ranges, Pager& pager)
+      : journal_(journal), tiers_(tiers), frames_(frames), ranges_(ranges), pager_(pager) {}
 
   /// The plan takes over at the next start of a step.
   void offer(std::unique_ptr<Follower> follower) { next_ = std::move(follower); }
@@ -24,7 +25,7 @@ class Guide {
 
   /// The range for an allocation that is being made, or null if the plan has none for it.
   Range* allocating(std::size_t bytes);
-  /// `oldest` is the lowest id that the launch names, or 0. Its blocks must be pinned.
+  /// `oldest` is the lowest id that the launch names, or 0. Its blocks must be booked.
   void launching(std::uint32_t kernel, std::uint64_t oldest);
 
   [[nodiscard]] std::uint64_t planId() const { return current_ ? current_->plan().id : 0; }
@@ -36,13 +37,15 @@ class Guide {
   void mapRanges();
   void drop();
 
-  Pager& pager_;
-  Tiers& tiers_;
   Journal& journal_;
+  const Tiers& tiers_;
+  Frames& frames_;
+  Ranges& ranges_;
+  Pager& pager_;
   std::unique_ptr<Follower> current_;
   std::unique_ptr<Follower> next_;
   /// One for each slot. Null where the plan's persistent block is gone.
-  std::vector<Range*> ranges_;
+  std::vector<Range*> slots_;
   bool adopting_ = false;
 };
 

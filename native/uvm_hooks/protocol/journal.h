@@ -43,7 +43,7 @@ struct Counters : Traffic {
   std::uint64_t mappingCalls = 0;
 };
 
-/// What a pager saw and did since the link last took it. The hot path only appends.
+/// What a pager saw and did since its tenant last took it. The hot path only appends.
 class Journal {
  public:
   template <typename... Numbers>

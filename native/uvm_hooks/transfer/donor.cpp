@@ -13,6 +13,10 @@ namespace {
 
 Accessors bothOf(CUdevice card, CUdevice donor) { return card == donor ? Accessors{card} : Accessors{card, donor}; }
 
+Chunk::Source sourceOn(CUdevice device, Ledger& ledger) {
+  return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, ledger, Account::donorStores};
+}
+
 }  // namespace
 
 void Lanes::destroy() {
@@ -21,14 +25,19 @@ void Lanes::destroy() {
   *this = {};
 }
 
-Donor::Donor(const Card& card, DonorOffer offer, Stopwatch& stopwatch)
-    : store({CU_MEM_LOCATION_TYPE_DEVICE, offer.device}, 4 * card.frameBytes, bothOf(card.device, offer.device)),
+Donor::Donor(const Card& card, DonorOffer offer, Ledger& ledger, Stopwatch& stopwatch)
+    : store(sourceOn(offer.device, ledger), 4 * card.frameBytes, bothOf(card.device, offer.device)),
       card_(card),
       offer_(std::move(offer)),
+      ledger_(ledger),
       stopwatch_(stopwatch) {}
 
+bool Donor::hasRoom(std::size_t bytes) const {
+  return leaseBytes() >= std::max(bytes, store.bytes()) && store.hasRoom(bytes, leaseBytes_);
+}
+
 bool Donor::makeRoom(std::size_t bytes) {
-  if (leaseBytes() < std::max(bytes, store.bytes())) return false;
+  if (!hasRoom(bytes)) return false;
   try {
     if (context_ == nullptr) open();
     if (failed_) return false;
@@ -54,7 +63,7 @@ void Donor::tidy() {
 }
 
 bool Donor::leave() {
-  if (!isQuiet()) return false;
+  if (!pollQuiet()) return false;
   close();
   tidy();
   return true;
@@ -63,7 +72,7 @@ bool Donor::leave() {
 bool Donor::checkLost() {
   if (lost_) return false;
   for (Stream* lane : lanes()) {
-    // What is known to be done by now is in no doubt if the donor is lost later.
+    // What is known to be done by now stays confirmed if the donor is lost later.
     lane->catchUp();
     lost_ = lane->checkLost() || lost_;
   }
@@ -83,7 +92,7 @@ Fences Donor::copies() const {
   return fences;
 }
 
-bool Donor::isQuiet() const { return copies().passed() && std::ranges::none_of(lanes(), &Stream::isAwaited); }
+bool Donor::pollQuiet() const { return copies().poll() && std::ranges::none_of(lanes(), &Stream::isAwaited); }
 
 void Donor::open() {
   CUcontext context = card_.context;
@@ -99,10 +108,9 @@ void Donor::open() {
 
 /// Peer copies can be silently wrong, as behind a misconfigured IOMMU. This waits only for its own copies.
 bool Donor::survivesRoundTrip() {
-  const auto near = Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, card_.device}, kPageBytes,
-                                  bothOf(card_.device, nvlink.out->device()));
-  const auto far =
-      Chunk::create({CU_MEM_LOCATION_TYPE_DEVICE, offer_.device}, kPageBytes, bothOf(card_.device, offer_.device));
+  const auto near =
+      Chunk::create(sourceOn(card_.device, ledger_), kPageBytes, bothOf(card_.device, nvlink.out->device()));
+  const auto far = Chunk::create(sourceOn(offer_.device, ledger_), kPageBytes, bothOf(card_.device, offer_.device));
   if (!near || !far) throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   constexpr std::size_t kBytes = kPageBytes / 2;
   std::vector<std::uint64_t> sent(kBytes / sizeof(std::uint64_t));
@@ -123,7 +131,7 @@ bool Donor::survivesRoundTrip() {
 }
 
 void Donor::closeIfUnused() {
-  if (store.heldBytes() == 0 && isQuiet()) close();
+  if (store.heldBytes() == 0 && pollQuiet()) close();
 }
 
 void Donor::close() {

@@ -22,12 +22,14 @@ struct Lanes {
 /// Leased memory on another GPU. Nothing is created there until it is needed, and all goes when the lease does.
 class Donor {
  public:
-  Donor(const Card& card, DonorOffer offer, Stopwatch& stopwatch);
+  Donor(const Card& card, DonorOffer offer, Ledger& ledger, Stopwatch& stopwatch);
   ~Donor() { close(); }
   Donor(const Donor&) = delete;
   Donor& operator=(const Donor&) = delete;
 
-  /// False if the lease is used up, or the donor cannot be used.
+  /// Whether the lease has so much left.
+  [[nodiscard]] bool hasRoom(std::size_t bytes) const;
+  /// May make a context there, and take memory. False if the lease is used up, or the donor cannot be used.
   bool makeRoom(std::size_t bytes);
   /// Lets go of what is empty and over the lease, and of the context once nothing is left.
   void tidy();
@@ -63,10 +65,11 @@ class Donor {
   bool survivesRoundTrip();
   void closeIfUnused();
   [[nodiscard]] std::vector<Stream*> lanes() const;
-  [[nodiscard]] bool isQuiet() const;
+  [[nodiscard]] bool pollQuiet() const;
 
   const Card& card_;
   DonorOffer offer_;
+  Ledger& ledger_;
   Stopwatch& stopwatch_;
   CUcontext context_ = nullptr;
   std::size_t leaseBytes_ = 0;

@@ -6,7 +6,7 @@ namespace huvm {
 
 void Extents::give(Extent extent, Fences lastUse) {
   spareBytes_ += extent.bytes;
-  if (lastUse.knownPassed()) {
+  if (lastUse.passed()) {
     insert(extent);
   } else {
     returned_.push_back({extent, std::move(lastUse)});
@@ -23,7 +23,7 @@ std::optional<CUdeviceptr> Extents::take(std::size_t bytes) {
 
 std::vector<Extent> Extents::takeScattered(std::size_t bytes) {
   // Splitting a copy costs less than making it wait for memory that was given back a moment ago.
-  while (!returned_.empty() && (readyBytes_ < bytes || returned_.front().lastUse.knownPassed())) reuseOldest();
+  while (!returned_.empty() && (readyBytes_ < bytes || returned_.front().lastUse.passed())) reuseOldest();
   std::vector<Extent> extents;
   while (bytes > 0) {
     const std::size_t most = std::min(bytes, bySize_.back().first.first);

@@ -1,5 +1,6 @@
 #include "transfer/memory.h"
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -19,6 +20,7 @@ constexpr std::size_t kAddressBytes = 8192 * kGiB;
 #endif
 
 std::atomic<CUdeviceptr> reservedBase{0};
+std::atomic<std::size_t> usedBytes = 0;
 std::uint64_t mappingCalls = 0;
 
 CUresult counted(CUresult result) {
@@ -31,14 +33,27 @@ Extents& spareAddresses() {
   if (reservedBase == 0) {
     CUdeviceptr base = 0;
     check(driver().memAddressReserve(&base, kAddressBytes, kPageBytes, kAddressHint, 0));
-    // An address just before the first block must lie within the space too.
-    spare.give({base + kPageBytes, kAddressBytes - kPageBytes});
+    // An address just before the first block must lie within the space too. And the lower half of the very first
+    // addresses would be a small number, which a guard takes for data (sight/scan_abi.h).
+    constexpr std::size_t kUnusedBytes = 32 * kMiB;
+    spare.give({base + kUnusedBytes, kAddressBytes - kUnusedBytes});
     reservedBase = base;
   }
   return spare;
 }
 
+bool tryToUnmap(Extent extent) { return counted(driver().memUnmap(extent.address, extent.bytes)) == CUDA_SUCCESS; }
+
+std::vector<Extent>& stillMapped() {
+  static auto& extents = *new std::vector<Extent>;
+  return extents;
+}
+
 }  // namespace
+
+void retryUnmaps() { std::erase_if(stillMapped(), tryToUnmap); }
+
+std::size_t usedAddressBytes() { return usedBytes; }
 
 Extent addressSpace() {
   const CUdeviceptr base = reservedBase;
@@ -54,11 +69,13 @@ Addresses::Addresses(std::size_t bytes) : extent_{0, roundUp(bytes, kPageBytes) 
     throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
   extent_.address = *address;
+  usedBytes = std::max<std::size_t>(usedBytes, *address + extent_.bytes - reservedBase);
 }
 
 Addresses::~Addresses() { spareAddresses().give(extent_); }
 
 Mapping::Mapping(Extent extent, CUmemGenericAllocationHandle handle) : extent_(extent) {
+  retryUnmaps();
   check(counted(driver().memMap(extent.address, extent.bytes, 0, handle, 0)));
 }
 
@@ -67,7 +84,14 @@ Mapping::Mapping(Extent extent, CUmemGenericAllocationHandle handle, const Acces
   allow(accessors);
 }
 
-Mapping::~Mapping() { counted(driver().memUnmap(extent_.address, extent_.bytes)); }
+Mapping::~Mapping() {
+  if (extent_.bytes > 0 && !tryToUnmap(extent_)) stillMapped().push_back(extent_);
+}
+
+void Mapping::unmap() {
+  check(counted(driver().memUnmap(extent_.address, extent_.bytes)));
+  extent_.bytes = 0;
+}
 
 void Mapping::allow(const Accessors& accessors) const {
   std::vector<CUmemAccessDesc> access;
@@ -77,27 +101,31 @@ void Mapping::allow(const Accessors& accessors) const {
   check(counted(driver().memSetAccess(extent_.address, extent_.bytes, access.data(), access.size())));
 }
 
-std::unique_ptr<Chunk> Chunk::create(CUmemLocation location, std::size_t bytes, const Accessors& accessors) {
-  std::unique_ptr<Chunk> chunk(new Chunk(location, bytes));
+std::unique_ptr<Chunk> Chunk::create(Source source, std::size_t bytes, const Accessors& accessors) {
+  std::unique_ptr<Chunk> chunk(new Chunk(source, bytes));
   return chunk->fill(accessors) ? std::move(chunk) : nullptr;
 }
 
 bool Chunk::fill(const Accessors& accessors) {
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = location_;
-  if (handle_ == 0) {
-    const CUresult result = counted(driver().memCreate(&handle_, bytes_, &properties, 0));
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) return false;
-    check(result);
+  properties.location = source_.location;
+  charge_ = source_.ledger.charge(source_.account, bytes_);
+  try {
+    check(counted(driver().memCreate(&handle_, bytes_, &properties, 0)));
+    mapping_ = std::make_unique<Mapping>(extent(), handle_, accessors);
+    return true;
+  } catch (const DriverError& error) {
+    release();
+    if (error.code != CUDA_ERROR_OUT_OF_MEMORY) throw;
+    return false;
   }
-  mapping_ = std::make_unique<Mapping>(extent(), handle_, accessors);
-  return true;
 }
 
 void Chunk::release() {
   mapping_.reset();
   if (handle_ != 0) counted(driver().memRelease(std::exchange(handle_, 0)));
+  charge_ = {};
 }
 
 }  // namespace huvm

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/ledger.h"
 #include "transfer/extents.h"
 
 namespace huvm {
@@ -13,9 +14,14 @@ namespace huvm {
 /// All of the hook's addresses lie in one high stretch, where integers do not pass for pointers. Empty until the first
 /// allocation. It is set once, before any of it is handed out, so launches read it without the lock.
 Extent addressSpace();
+/// How much of it, from its start, has ever been handed out. This needs no lock either.
+std::size_t usedAddressBytes();
 
 /// How many calls created, mapped, unmapped or released memory since this was last asked.
 std::uint64_t takeMappingCalls();
+
+/// Tries again to unmap what a destructor could not.
+void retryUnmaps();
 
 /// The devices that may read and write a mapping.
 using Accessors = std::vector<CUdevice>;
@@ -43,6 +49,8 @@ class Mapping {
   Mapping& operator=(const Mapping&) = delete;
 
   void allow(const Accessors& accessors) const;
+  /// For a caller that must know: unlike the destructor, this throws if the memory still shows there.
+  void unmap();
 
  private:
   /// Once this has run, a failure in the public constructor unmaps again.
@@ -54,8 +62,15 @@ class Mapping {
 /// Physical memory on a GPU or the host, with a private address that the hook copies through.
 class Chunk {
  public:
+  /// Where the memory is, and the account that is charged for as long as it is there.
+  struct Source {
+    CUmemLocation location;
+    Ledger& ledger;
+    Account account;
+  };
+
   /// Null if the location is out of memory.
-  static std::unique_ptr<Chunk> create(CUmemLocation location, std::size_t bytes, const Accessors& accessors);
+  static std::unique_ptr<Chunk> create(Source source, std::size_t bytes, const Accessors& accessors);
   ~Chunk() { release(); }
   Chunk(const Chunk&) = delete;
   Chunk& operator=(const Chunk&) = delete;
@@ -70,13 +85,14 @@ class Chunk {
   [[nodiscard]] bool isFilled() const { return mapping_ != nullptr; }
 
  private:
-  Chunk(CUmemLocation location, std::size_t bytes) : location_(location), bytes_(bytes), addresses_(bytes) {}
+  Chunk(Source source, std::size_t bytes) : source_(source), bytes_(bytes), addresses_(bytes) {}
 
-  CUmemLocation location_;
+  Source source_;
   std::size_t bytes_;
   Addresses addresses_;
   CUmemGenericAllocationHandle handle_ = 0;
   std::unique_ptr<Mapping> mapping_;
+  Charge charge_;
 };
 
 }  // namespace huvm

@@ -9,9 +9,9 @@ namespace huvm {
 bool Store::growTo(std::size_t bytes, std::size_t limit) {
   while (bytes_ < bytes) {
     const std::size_t size = std::min(chunkBytes_, excess(limit, bytes_) / kPageBytes * kPageBytes);
-    std::unique_ptr<Chunk> chunk = size > 0 ? Chunk::create(location_, size, accessors_) : nullptr;
+    std::unique_ptr<Chunk> chunk = size > 0 ? Chunk::create(source_, size, accessors_) : nullptr;
     if (!chunk) return false;
-    extents.give(chunk->extent());
+    extents_.give(chunk->extent());
     chunks_.push_back(std::move(chunk));
     bytes_ += size;
   }
@@ -19,12 +19,15 @@ bool Store::growTo(std::size_t bytes, std::size_t limit) {
 }
 
 bool Store::makeRoom(std::size_t bytes, std::size_t limit) {
-  const std::size_t needed = bytes_ + excess(bytes, extents.spareBytes());
-  return needed <= std::max(limit, bytes_) && growTo(needed, limit);
+  return hasRoom(bytes, limit) && growTo(bytes_ + excess(bytes, spareBytes()), limit);
+}
+
+bool Store::hasRoom(std::size_t bytes, std::size_t limit) const {
+  return bytes <= spareBytes() + excess(limit, bytes_) / kPageBytes * kPageBytes;
 }
 
 std::size_t Store::growthFor(std::size_t bytes, std::size_t limit) const {
-  return std::min(roundUp(excess(bytes, extents.spareBytes()), chunkBytes_), excess(limit, bytes_));
+  return std::min(roundUp(excess(bytes, extents_.spareBytes()), chunkBytes_), excess(limit, bytes_));
 }
 
 void Store::allow(CUdevice device) {
@@ -45,16 +48,16 @@ std::vector<Extent> Store::chunksOver(std::size_t limit) const {
 
 void Store::shrinkTo(std::size_t limit) {
   for (std::size_t index = chunks_.size(); index-- > 0 && bytes_ > limit;) {
-    if (!extents.withdraw(chunks_[index]->extent())) continue;
+    if (!extents_.withdraw(chunks_[index]->extent())) continue;
     bytes_ -= chunks_[index]->extent().bytes;
-    leaving_.emplace_back(std::move(chunks_[index]), extents.hazards());
+    leaving_.emplace_back(std::move(chunks_[index]), extents_.hazards());
   }
   std::erase(chunks_, nullptr);
   release();
 }
 
 void Store::release() {
-  std::erase_if(leaving_, [](const auto& entry) { return entry.second.passed(); });
+  std::erase_if(leaving_, [](const auto& entry) { return entry.second.poll(); });
 }
 
 std::size_t Store::heldBytes() const {

@@ -11,14 +11,16 @@ namespace huvm {
 /// Memory off the card that evicted pieces are kept in: the host's, or one donor's. It grows by chunks, as needed.
 class Store {
  public:
-  Store(CUmemLocation location, std::size_t chunkBytes, Accessors accessors)
-      : location_(location), chunkBytes_(chunkBytes), accessors_(std::move(accessors)) {}
+  Store(Chunk::Source source, std::size_t chunkBytes, Accessors accessors)
+      : source_(source), chunkBytes_(chunkBytes), accessors_(std::move(accessors)) {}
 
   /// Grows until it holds `bytes`, but not past `limit`. False if that, or the driver, stops it short.
   bool growTo(std::size_t bytes, std::size_t limit);
   /// Grows until `bytes` are spare, likewise.
   bool makeRoom(std::size_t bytes, std::size_t limit);
-  /// By how much that would make it grow, at most.
+  /// Whether the limit allows that.
+  [[nodiscard]] bool hasRoom(std::size_t bytes, std::size_t limit) const;
+  /// By how much it would grow, at most.
   [[nodiscard]] std::size_t growthFor(std::size_t bytes, std::size_t limit) const;
   void allow(CUdevice device);
   /// New chunks are no longer shown to the device.
@@ -33,14 +35,20 @@ class Store {
   /// Includes what has been given up but not yet released.
   [[nodiscard]] std::size_t heldBytes() const;
 
-  Extents extents;
+  [[nodiscard]] std::size_t spareBytes() const { return extents_.spareBytes(); }
+
+  /// There must be room. Whoever writes to them must wait for `hazards()`.
+  std::vector<Extent> take(std::size_t bytes) { return extents_.takeScattered(bytes); }
+  void give(Extent extent, const Fences& lastUse) { extents_.give(extent, lastUse); }
+  [[nodiscard]] const Fences& hazards() const { return extents_.hazards(); }
 
  private:
   void release();
 
-  CUmemLocation location_;
+  Chunk::Source source_;
   std::size_t chunkBytes_;
   Accessors accessors_;
+  Extents extents_;
   std::vector<std::unique_ptr<Chunk>> chunks_;
   std::vector<std::pair<std::unique_ptr<Chunk>, Fences>> leaving_;
   std::size_t bytes_ = 0;

@@ -1,10 +1,10 @@
 #include "transfer/stream.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "base/driver.h"
+#include "base/patience.h"
 
 namespace huvm {
 namespace {
@@ -33,12 +33,12 @@ void Fences::add(const Fences& others) {
   for (const Fence fence : others) add(fence);
 }
 
-bool Fences::knownPassed() const {
+bool Fences::passed() const {
   return std::ranges::all_of(fences_, [](Fence fence) { return fence.serial <= fence.stream->passed_; });
 }
 
-bool Fences::passed() const {
-  return std::ranges::all_of(fences_, [](Fence fence) { return fence.stream->hasPassed(fence.serial); });
+bool Fences::poll() const {
+  return std::ranges::all_of(fences_, [](Fence fence) { return fence.stream->poll(fence.serial); });
 }
 
 bool Fences::failed() const {
@@ -54,35 +54,38 @@ void Fences::await(Lock& lock) const {
   };
   std::vector<Wait> waits;
   for (const auto [stream, serial] : fences_) {
-    if (!stream->hasPassed(serial)) waits.push_back({stream, stream->eventFor(serial)});
+    if (!stream->poll(serial)) waits.push_back({stream, stream->eventFor(serial)});
   }
   if (waits.empty()) return;
   const BesideCapture scope;
-  lock.unlock();
-  for (Wait& wait : waits) wait.result = driver().eventSynchronize(*wait.event);
-  lock.lock();
+  {
+    const Unlocked unlocked(lock);
+    for (Wait& wait : waits) wait.result = driver().eventSynchronize(*wait.event);
+  }
   for (const Wait& wait : waits) {
     if (wait.result != CUDA_SUCCESS && !wait.stream->checkLost()) check(wait.result);
   }
 }
 
-void Fences::awaitBriefly(Lock& lock) const {
-  // Polls are counted, not timed, so that a busy machine changes nothing.
-  constexpr int kQuickPolls = 2000;
-  constexpr int kSlowPolls = 6000;
+bool Fences::awaitFor(Clock::duration patience, Lock& lock) const {
+  // Failed work never passes.
+  constexpr int kPollsBetweenChecks = 1024;
   const Fences fences = *this;
-  for (int polls = 0; polls < kQuickPolls + kSlowPolls && !fences.passed(); ++polls) {
-    lock.unlock();
-    if (polls >= kQuickPolls) std::this_thread::sleep_for(std::chrono::microseconds(100));
-    lock.lock();
-  }
+  bool done = false;
+  int polls = 0;
+  pollFor(patience, lock, [&] {
+    const auto isDead = [](Fence fence) { return fence.stream->isDead(); };
+    done = fences.poll();
+    return done || (++polls % kPollsBetweenChecks == 0 && std::ranges::any_of(fences, isDead));
+  });
+  return done;
 }
 
 Stream& Stream::open(CUcontext context, CUstream handle) {
   auto& streams = allStreams();
   const auto idle = std::ranges::find_if(streams, [&](Stream& stream) {
     return !stream.open_ &&
-           (stream.context_ == nullptr || (stream.context_ == context && stream.hasPassed(stream.enqueued_)));
+           (stream.context_ == nullptr || (stream.context_ == context && stream.poll(stream.enqueued_)));
   });
   Stream& stream = idle != streams.end() ? *idle : streams.emplace_back();
   const InContext scope(context);
@@ -160,10 +163,10 @@ Fences Stream::jobWork(CUcontext context) {
   return work;
 }
 
-bool Stream::isJobWorking() {
-  return std::ranges::any_of(allStreams(), [](Stream& stream) {
+bool Stream::pollJobWork() {
+  return std::ranges::none_of(allStreams(), [](Stream& stream) {
     if (stream.lane_ || stream.passed_ == stream.enqueued_) return false;
-    if (stream.marked_ == stream.enqueued_) return !stream.hasPassed(stream.enqueued_);
+    if (stream.marked_ == stream.enqueued_) return !stream.poll(stream.enqueued_);
     const InContext scope(stream.context_);
     return driver().streamQuery(stream.handle_) != CUDA_SUCCESS;
   });
@@ -172,7 +175,9 @@ bool Stream::isJobWorking() {
 bool Stream::isDead() const {
   if (context_ == nullptr) return false;
   const BesideCapture scope;
-  const CUresult result = driver().streamQuery(handle_);
+  // The handle of one of the job's streams may be gone, under capture, or another thread's. Its events are the hook's.
+  if (!lane_ && marks_.empty()) return false;
+  const CUresult result = lane_ ? driver().streamQuery(handle_) : driver().eventQuery(*marks_.front().event);
   return result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY && result != CUDA_ERROR_DEINITIALIZED;
 }
 
@@ -183,6 +188,7 @@ void Stream::markLegacy() {
 }
 
 Fence Stream::advance() {
+  assertLocked();
   ++enqueued_;
   const auto number = reinterpret_cast<std::uintptr_t>(handle_);
   if (number == CU_STREAM_LEGACY) lastLegacy = this;
@@ -191,6 +197,7 @@ Fence Stream::advance() {
   } catch (const DriverError&) {
     // It cannot be marked later: by then the handle may mean another thread's stream, or be in a capture.
     const BesideCapture scope;
+    const WaitsWhileLocked exception;
     if (driver().streamSynchronize(handle_) == CUDA_SUCCESS) passed_ = marked_ = enqueued_;
     throw;
   }
@@ -234,7 +241,7 @@ const Stream::Event& Stream::eventFor(std::uint64_t serial) {
   return std::ranges::lower_bound(marks_, serial, {}, &Mark::serial)->event;
 }
 
-bool Stream::hasPassed(std::uint64_t serial) {
+bool Stream::poll(std::uint64_t serial) {
   if (serial <= passed_ || lost_) return true;
   if (serial > marked_) mark();
   catchUp();

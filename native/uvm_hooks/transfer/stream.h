@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/lock.h"
 #include "base/short_list.h"
 #include "cuda/abi.h"
@@ -31,16 +32,17 @@ class Fences {
   [[nodiscard]] auto begin() const { return fences_.begin(); }
   [[nodiscard]] auto end() const { return fences_.end(); }
 
-  /// Whether they are already known to have passed. Asks the driver nothing.
-  [[nodiscard]] bool knownPassed() const;
-  /// Work on a lost stream will never run, so nothing waits for it.
+  /// Whether they are known to have passed.
   [[nodiscard]] bool passed() const;
+  /// Asks the driver whether they have, and records the events that this takes. Work on a lost stream will never run,
+  /// so it counts as passed.
+  [[nodiscard]] bool poll() const;
   /// Whether some of the work was on a stream that has been lost, and may not have been done.
   [[nodiscard]] bool failed() const;
   /// Blocks this thread, without the lock, until they have passed. Releases the lock only if they have not.
   void await(Lock& lock) const;
-  /// The same for work that may be waiting for this very thread: it gives up after about a second.
-  void awaitBriefly(Lock& lock) const;
+  /// The same for work that may be waiting for this very thread. False if it gave up, or the work has failed.
+  bool awaitFor(Clock::duration patience, Lock& lock) const;
 
  private:
   ShortList<Fence, 2> fences_;
@@ -68,8 +70,8 @@ class Stream {
   static bool isAnyCaptured();
   /// All that the job has sent to a context so far.
   static Fences jobWork(CUcontext context);
-  /// Whether any of the job's work is still to be done. It adds nothing to the job's streams.
-  static bool isJobWorking();
+  /// Asks whether all of the job's work is done. It adds nothing to the job's streams.
+  static bool pollJobWork();
 
   [[nodiscard]] CUcontext context() const { return context_; }
   [[nodiscard]] CUstream handle() const { return handle_; }
@@ -107,7 +109,7 @@ class Stream {
   };
 
   const Event& eventFor(std::uint64_t serial);
-  bool hasPassed(std::uint64_t serial);
+  bool poll(std::uint64_t serial);
   void clear();
 
   CUcontext context_ = nullptr;

@@ -33,40 +33,44 @@ void enqueueCopies(CUstream lane, const std::vector<Extent>& from, const std::ve
 
 }  // namespace
 
-Tiers::Tiers(const Card& card, Journal& journal, Stopwatch& stopwatch)
+Tiers::Tiers(const Card& card, Ledger& ledger, Journal& journal, Stopwatch& stopwatch)
     : card_(card),
+      ledger_(ledger),
       journal_(journal),
       stopwatch_(stopwatch),
-      host_(card.host, 8 * card.frameBytes, {card.device}),
+      host_({card.host, ledger, Account::hostStore}, 8 * card.frameBytes, {card.device}),
       pcie_(Lanes::open(card.context)) {
-  for (const DonorOffer& offer : card.donors) donors_.emplace_back(card, offer, stopwatch);
+  for (const DonorOffer& offer : card.donors) donors_.emplace_back(card, offer, ledger, stopwatch);
 }
 
-std::size_t Tiers::hostLimit() const { return excess(card_.hostLimitBytes, inPlaceBytes_ + fixedBytes); }
+bool Tiers::hasRoom(std::size_t bytes) const {
+  if (host_.hasRoom(bytes, ledger_.hostStoreLimit())) return true;
+  return !config().writeThrough && std::ranges::any_of(donors_, [&](const Donor& one) { return one.hasRoom(bytes); });
+}
 
-bool Tiers::hasRoom(Place place, std::size_t bytes) {
+bool Tiers::makeRoom(Place place, std::size_t bytes) {
   if (place != kHost && !donorAt(place).makeRoom(bytes)) return false;
-  return (place != kHost && !config().writeThrough) || host_.makeRoom(bytes, hostLimit());
+  return (place != kHost && !config().writeThrough) || host_.makeRoom(bytes, ledger_.hostStoreLimit());
 }
 
-std::optional<Place> Tiers::findRoom(std::size_t bytes, std::optional<Place> wanted) {
-  if (wanted && hasRoom(*wanted, bytes)) return wanted;
+std::optional<Place> Tiers::makeRoomAnywhere(std::size_t bytes, std::optional<Place> wanted) {
+  if (wanted && makeRoom(*wanted, bytes)) return wanted;
   // Staying with one donor until it is full keeps the hook's contexts off the others.
   for (std::size_t tried = 0; tried < donors_.size(); ++tried, nextDonor_ = (nextDonor_ + 1) % donors_.size()) {
-    if (hasRoom(kFirstDonor + nextDonor_, bytes)) return kFirstDonor + nextDonor_;
+    if (makeRoom(kFirstDonor + nextDonor_, bytes)) return kFirstDonor + nextDonor_;
   }
-  return hasRoom(kHost, bytes) ? std::optional(kHost) : std::nullopt;
+  return makeRoom(kHost, bytes) ? std::optional(kHost) : std::nullopt;
 }
 
 Place Tiers::forceRoom(std::size_t bytes) {
-  const std::size_t needed = host_.bytes() + excess(bytes, host_.extents.spareBytes());
-  if (!host_.makeRoom(bytes, std::max(hostLimit(), roundUp(needed, kPageBytes)))) {
+  const std::size_t needed = host_.bytes() + excess(bytes, host_.spareBytes());
+  if (!host_.makeRoom(bytes, std::max(ledger_.hostStoreLimit(), roundUp(needed, kPageBytes)))) {
     say("the host has no memory left for %s that must leave the card", formatSize(bytes).c_str());
     throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
-  if (hostBytes() > card_.hostLimitBytes && !std::exchange(warned_, true)) {
+  if (ledger_.hostBytes() > ledger_.hostLimit() && !std::exchange(warned_, true)) {
     say("passing the host limit of %s, since the card holds less than its budget (raise --host-memory)",
-        formatSize(card_.hostLimitBytes).c_str());
+        formatSize(ledger_.hostLimit()).c_str());
   }
   return kHost;
 }
@@ -76,7 +80,7 @@ void Tiers::save(Cargo& cargo, Extent from, Place to) {
     return copyToNew(*lanesBetweenCardAnd(place).out, {kCard, {from}}, place, cargo);
   };
   if (config().writeThrough && to != kHost) cargo.backing = {kHost, copyTo(kHost)};
-  cargo.backing = {to, copyTo(to), cargo.backing.extents, ticks_};
+  cargo.backing = {to, copyTo(to), cargo.backing.extents, now_};
 }
 
 void Tiers::load(Cargo& cargo, Extent to) {
@@ -88,8 +92,7 @@ void Tiers::load(Cargo& cargo, Extent to) {
 void Tiers::stage(Cargo& cargo, Place donor) {
   host_.allow(donorAt(donor).device());
   Backing& backing = cargo.backing;
-  backing = {donor, copyToNew(*donorAt(donor).pcie.in, {kHost, backing.extents}, donor, cargo), backing.extents,
-             ticks_};
+  backing = {donor, copyToNew(*donorAt(donor).pcie.in, {kHost, backing.extents}, donor, cargo), backing.extents, now_};
   if (!config().writeThrough) giveBack(kHost, backing.mirror, cargo.busy);
 }
 
@@ -114,15 +117,15 @@ void Tiers::drop(Cargo& cargo) {
 }
 
 void Tiers::giveBack(Place place, std::vector<Extent>& extents, const Fences& busy) {
-  for (const Extent extent : extents) storeAt(place).extents.give(extent, busy);
+  for (const Extent extent : extents) storeAt(place).give(extent, busy);
   extents.clear();
 }
 
 std::vector<Extent> Tiers::copyToNew(Stream& lane, End from, Place to, Cargo& cargo) {
-  Extents& spare = storeAt(to).extents;
-  std::vector<Extent> extents = spare.takeScattered(totalBytes(from.extents));
+  Store& store = storeAt(to);
+  std::vector<Extent> extents = store.take(totalBytes(from.extents));
   try {
-    copy(lane, from, {to, extents}, cargo, spare.hazards());
+    copy(lane, from, {to, extents}, cargo, store.hazards());
   } catch (const DriverError&) {
     giveBack(to, extents, cargo.busy);
     throw;
@@ -135,7 +138,7 @@ void Tiers::copy(Stream& lane, End from, End to, Cargo& cargo, const Fences& for
   // First, so that the fence also covers a copy that fails half way.
   const Fence done = lane.advance();
   cargo.busy.add(done);
-  if (lane.remote()) cargo.doubt.add(done);
+  if (lane.remote()) cargo.unconfirmed.add(done);
   try {
     const InContext scope(lane.context());
     lane.wait(formerUses);
@@ -153,21 +156,17 @@ void Tiers::copy(Stream& lane, End from, End to, Cargo& cargo, const Fences& for
 }
 
 bool Tiers::pin(std::size_t bytes) {
-  const std::size_t wanted = std::min(bytes, hostLimit() / kPageBytes * kPageBytes);
-  return wanted <= host_.bytes() || (hostCanGive(wanted - host_.bytes()) && host_.growTo(wanted, hostLimit()));
+  const std::size_t wanted = std::min(bytes, ledger_.hostStoreLimit() / kPageBytes * kPageBytes);
+  return wanted <= host_.bytes() ||
+         (hostCanGive(wanted - host_.bytes()) && host_.growTo(wanted, ledger_.hostStoreLimit()));
 }
 
 bool Tiers::hostCanGive(std::size_t bytes) const {
-  return bytes == 0 || config().hostMemory || bytes <= excess(availableHostBytes(), card_.hostLimitBytes / 8);
+  return bytes == 0 || config().hostMemory || bytes <= excess(availableHostBytes(), ledger_.hostLimit() / 8);
 }
 
 void Tiers::unpin(std::size_t neededBytes) {
   if (host_.bytes() >= neededBytes + 8 * card_.frameBytes) host_.shrinkTo(host_.bytes() - 1);
-}
-
-void Tiers::setInPlaceBytes(std::size_t bytes) {
-  inPlaceBytes_ = bytes;
-  host_.shrinkTo(hostLimit());
 }
 
 Fences Tiers::outboundCopies() const {
@@ -187,14 +186,15 @@ Fences Tiers::allCopies() const {
   return fences;
 }
 
-void Tiers::tidy() {
-  host_.shrinkTo(hostLimit());
+void Tiers::tidy(Time now) {
+  host_.shrinkTo(ledger_.hostStoreLimit());
   for (Donor& donor : donors_) {
     // Nothing watches a donor that is not in use, and access for one that is lost may be refused.
     if (donor.device() != card_.device && (donor.lost() || !donor.isOpen())) host_.forget(donor.device());
     donor.tidy();
   }
-  ++ticks_;
+  retryUnmaps();
+  now_ = now;
 }
 
 }  // namespace huvm

@@ -14,9 +14,9 @@ namespace huvm {
 struct Backing {
   Place place = kCard;
   std::vector<Extent> extents;
-  /// For one on a donor: a second copy on the host, if it has one, and the tick at which it came.
+  /// For one on a donor: a second copy on the host, if it has one, and when it came.
   std::vector<Extent> mirror{};
-  std::uint64_t since = 0;
+  Time since{};
 
   explicit operator bool() const { return place != kCard; }
 };
@@ -28,23 +28,26 @@ struct Cargo {
   Fences busy{};
   /// Its copies in a donor's context. If that dies they are skipped and what waits for them goes on, so nothing may
   /// compute on the data until they are known to be done.
-  Fences doubt{};
+  Fences unconfirmed{};
 };
 
 /// The peer tier and the host tier, and the copies between them and the card.
 class Tiers {
  public:
-  Tiers(const Card& card, Journal& journal, Stopwatch& stopwatch);
+  Tiers(const Card& card, Ledger& ledger, Journal& journal, Stopwatch& stopwatch);
   ~Tiers() { pcie_.destroy(); }
 
-  /// A place with room: `wanted` if it has any, else a donor, else the host.
-  std::optional<Place> findRoom(std::size_t bytes, std::optional<Place> wanted = {});
-  bool hasRoom(Place place, std::size_t bytes);
+  /// Whether the leases or the host limit leave so much room in some one place.
+  [[nodiscard]] bool hasRoom(std::size_t bytes) const;
+  /// May pin host memory, or take memory on a donor. False if there is no room to be had in that place.
+  bool makeRoom(Place place, std::size_t bytes);
+  /// The same in `wanted` if that can be, else on a donor, else on the host.
+  std::optional<Place> makeRoomAnywhere(std::size_t bytes, std::optional<Place> wanted = {});
   /// For data that has nowhere else to go: this passes the host limit rather than lose it.
   Place forceRoom(std::size_t bytes);
 
   void save(Cargo& cargo, Extent from, Place to);
-  /// This uses the backing up, except that write-through keeps the host's copy while there is a doubt.
+  /// This uses the backing up, except that write-through keeps the host's copy until the copy is confirmed.
   void load(Cargo& cargo, Extent to);
   /// The first stage of a prefetch: from the host to a donor, over the donor's link.
   void stage(Cargo& cargo, Place donor);
@@ -61,22 +64,20 @@ class Tiers {
   [[nodiscard]] bool hostCanGive(std::size_t bytes) const;
   /// Gives an empty chunk of the host's back, if more than `neededBytes` would be left.
   void unpin(std::size_t neededBytes);
-  /// Frames that the job uses in place count against the host limit too.
-  void setInPlaceBytes(std::size_t bytes);
-  /// So does what the job has mapped itself.
-  std::size_t fixedBytes = 0;
+  /// Gives empty chunks of the host's back, so that something else of this size fits within the host limit.
+  void makeWayOnHost(std::size_t bytes) { host_.shrinkTo(excess(ledger_.hostStoreLimit(), bytes)); }
   /// Passed once no copy to the host is under way. Mapping is twenty times slower until then.
   [[nodiscard]] Fences outboundCopies() const;
   [[nodiscard]] Fences allCopies() const;
   /// Whether the job's own context has died.
   [[nodiscard]] bool isDead() const { return pcie_.in->isDead(); }
 
-  [[nodiscard]] std::size_t hostBytes() const { return host_.heldBytes() + inPlaceBytes_ + fixedBytes; }
   std::deque<Donor>& donors() { return donors_; }
+  [[nodiscard]] const std::deque<Donor>& donors() const { return donors_; }
   Donor& donorAt(Place place) { return donors_[place - kFirstDonor]; }
-  /// Releases what is no longer needed and no longer in use. Each call is a tick.
-  void tidy();
-  [[nodiscard]] std::uint64_t ticks() const { return ticks_; }
+  [[nodiscard]] const Store& hostStore() const { return host_; }
+  /// Releases what is no longer needed and no longer in use.
+  void tidy(Time now);
 
  private:
   struct End {
@@ -86,20 +87,20 @@ class Tiers {
 
   Store& storeAt(Place place) { return place == kHost ? host_ : donorAt(place).store; }
   Lanes& lanesBetweenCardAnd(Place place) { return place == kHost ? pcie_ : donorAt(place).nvlink; }
-  [[nodiscard]] std::size_t hostLimit() const;
   void giveBack(Place place, std::vector<Extent>& extents, const Fences& busy);
   std::vector<Extent> copyToNew(Stream& lane, End from, Place to, Cargo& cargo);
   void copy(Stream& lane, End from, End to, Cargo& cargo, const Fences& formerUses = {});
 
   const Card& card_;
+  Ledger& ledger_;
   Journal& journal_;
   Stopwatch& stopwatch_;
   Store host_;
   Lanes pcie_;
   std::deque<Donor> donors_;
   std::size_t nextDonor_ = 0;
-  std::size_t inPlaceBytes_ = 0;
-  std::uint64_t ticks_ = 0;
+  /// As of the last `tidy`.
+  Time now_;
   bool warned_ = false;
 };
 

@@ -1,19 +1,17 @@
-// The hook's own `new` and `delete`, which the job never sees. From the job's heap, the hook's tables would lie
-// scattered over thousands of pages, and each visit would miss the CPU's caches. Here they share a few large ones.
+#pragma once
+
 #include <sys/mman.h>
 
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <cstdlib>
 #include <new>
 
 #include "base/sizes.h"
 
 namespace huvm {
-namespace {
 
-/// Takes no lock that anyone waits for, since a job may fork at any moment.
+/// Small cells from a few large pages. It takes no lock that anyone waits for, since a job may fork at any moment.
 class Heap {
  public:
   /// Null if `malloc` must serve instead.
@@ -74,20 +72,4 @@ class Heap {
   std::array<std::uint8_t, kBytes / kSlabBytes> unitsBySlab_{};
 };
 
-constinit Heap heap;
-
-}  // namespace
 }  // namespace huvm
-
-void* operator new(std::size_t bytes) {
-  void* memory = huvm::heap.take(bytes);
-  if (memory == nullptr) memory = std::malloc(bytes);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-
-void operator delete(void* memory) noexcept {
-  if (!huvm::heap.give(memory)) std::free(memory);
-}
-
-void operator delete(void* memory, std::size_t) noexcept { operator delete(memory); }

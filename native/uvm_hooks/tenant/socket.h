@@ -1,19 +1,20 @@
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "base/clock.h"
 #include "protocol/wire.h"
 
 namespace huvm {
 
-using Clock = std::chrono::steady_clock;
-
 /// Messages over a Unix socket. It blocks only until the deadlines that it is given, and any failure just closes it.
 class Socket {
  public:
+  /// How long the other end may take over what it must do.
+  static constexpr Clock::duration kPatience = 60s;
+
   Socket() = default;
   ~Socket() { close(); }
   Socket(const Socket&) = delete;
@@ -27,14 +28,14 @@ class Socket {
   /// Queues a message. If the other end has stopped reading, so that too much is queued, this closes the socket.
   void send(Message type, std::string_view body = {});
   /// True once nothing is queued.
-  bool flush(Clock::time_point deadline = {});
+  bool flush(Time deadline = {});
   /// The body of the next message, type included.
-  std::optional<std::string> receive(Clock::time_point deadline = {});
+  std::optional<std::string> receive(Time deadline = {});
   /// Says that no more will be sent, and waits for the other end to close.
-  void hangUp(Clock::time_point deadline);
+  void hangUp(Time deadline);
 
  private:
-  bool retries(short events, Clock::time_point deadline);
+  bool retries(short events, Time deadline);
 
   int file_ = -1;
   std::string outbox_;

@@ -17,7 +17,7 @@ import { scriptFor, type Event } from './script.js';
 const POLL_MS = 25;
 const HOST_LIMIT_BYTES = 1024 * MiB;
 
-export class Stage implements Machine {
+export class Playground implements Machine {
   private readonly machine = loadMachine(join(packageRoot, 'bench/chaos/machine.json'));
   private readonly socket: string;
   private daemon?: DaemonProcess;

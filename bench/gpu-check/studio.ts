@@ -29,7 +29,7 @@ export interface Scene {
 
 const POLL_MS = 20;
 
-export class Stage {
+export class Studio {
   private readonly freeAtFirst: number;
 
   constructor(

@@ -1,4 +1,4 @@
-#include "link/socket.h"
+#include "tenant/socket.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -10,6 +10,8 @@
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+
+#include "base/lock.h"
 
 namespace huvm {
 namespace {
@@ -63,7 +65,7 @@ void Socket::send(Message type, std::string_view body) {
   outbox_.append(reinterpret_cast<const char*>(&length), sizeof length).append(1, static_cast<char>(type)).append(body);
 }
 
-bool Socket::flush(Clock::time_point deadline) {
+bool Socket::flush(Time deadline) {
   while (!outbox_.empty()) {
     const ssize_t sent = ::send(file_, outbox_.data(), outbox_.size(), MSG_NOSIGNAL);
     if (sent >= 0) {
@@ -75,7 +77,7 @@ bool Socket::flush(Clock::time_point deadline) {
   return true;
 }
 
-std::optional<std::string> Socket::receive(Clock::time_point deadline) {
+std::optional<std::string> Socket::receive(Time deadline) {
   while (isOpen()) {
     std::uint32_t length = 0;
     if (inbox_.size() >= sizeof length) std::memcpy(&length, inbox_.data(), sizeof length);
@@ -98,7 +100,7 @@ std::optional<std::string> Socket::receive(Clock::time_point deadline) {
   return std::nullopt;
 }
 
-void Socket::hangUp(Clock::time_point deadline) {
+void Socket::hangUp(Time deadline) {
   if (isOpen() && flush(deadline)) {
     shutdown(file_, SHUT_WR);
     pollfd wanted{file_, POLLRDHUP, 0};
@@ -109,10 +111,11 @@ void Socket::hangUp(Clock::time_point deadline) {
 }
 
 /// After a call that failed: whether to try it again.
-bool Socket::retries(short events, Clock::time_point deadline) {
+bool Socket::retries(short events, Time deadline) {
   if (errno != EAGAIN && errno != EINTR) close();
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
   if (!isOpen() || left <= 0) return false;
+  assertUnlocked();
   pollfd wanted{file_, events, 0};
   poll(&wanted, 1, static_cast<int>(left));
   return true;

@@ -1,0 +1,55 @@
+#include "arena/chronicle.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/config.h"
+
+namespace huvm {
+namespace {
+
+std::size_t offsetOf(const Allocation& allocation) { return allocation.block ? allocation.block->range.offset : 0; }
+
+}  // namespace
+
+void Chronicle::allocated(const Allocation& allocation, const Stream* stream) {
+  journal_.add(Record::alloc, allocation.id, number(stream), allocation.extent.bytes, offsetOf(allocation));
+}
+
+void Chronicle::freed(const Allocation& allocation, const Stream* stream) {
+  journal_.add(Record::free, allocation.id, number(stream));
+}
+
+std::uint64_t Chronicle::launched(const Launch& launch, const std::vector<std::uint64_t>& names, std::uint64_t faults) {
+  const std::uint64_t serial = journal_.counters.launches++;
+  const bool stalled = std::exchange(launch.stream->stalled, false);
+  if (!journal_.on) return serial;
+  if (!config().recorder.empty()) journal_.introduce(launch.kind, *launch.name);
+  const std::chrono::nanoseconds at = Clock::now() - started_;
+  journal_.add(Record::launch, serial, number(launch.stream), launch.kind, at.count(), faults, stalled);
+  journal_.writer.list(names);
+  return serial;
+}
+
+std::string Chronicle::snapshot(const Allocations& allocations) {
+  std::vector<const Allocation*> live;
+  allocations.forEach([&](const Allocation& allocation) { live.push_back(&allocation); });
+  std::ranges::sort(live, {}, &Allocation::id);
+  Writer writer;
+  writer.number(Record::reset);
+  for (const Allocation* allocation : live) {
+    writer.number(Record::alloc, allocation->id, 0, allocation->extent.bytes, offsetOf(*allocation));
+  }
+  return std::move(writer.bytes);
+}
+
+/// Streams are numbered in the order in which they first appear.
+std::size_t Chronicle::number(const Stream* stream) {
+  if (stream == nullptr) return 0;
+  const auto found = std::ranges::find(streams_, stream);
+  if (found != streams_.end()) return found - streams_.begin();
+  streams_.push_back(stream);
+  return streams_.size() - 1;
+}
+
+}  // namespace huvm

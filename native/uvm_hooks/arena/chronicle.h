@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "arena/allocations.h"
+#include "arena/launch.h"
+#include "base/clock.h"
+
+namespace huvm {
+
+/// Writes the job's allocations, frees and launches into the journal.
+class Chronicle {
+ public:
+  explicit Chronicle(Journal& journal) : journal_(journal) {}
+
+  void allocated(const Allocation& allocation, const Stream* stream);
+  void freed(const Allocation& allocation, const Stream* stream);
+  /// `names` are ascending ids. Gives the launch's serial.
+  std::uint64_t launched(const Launch& launch, const std::vector<std::uint64_t>& names, std::uint64_t faults);
+  /// A reset and the live allocations, as records, for a listener that has missed the rest.
+  [[nodiscard]] static std::string snapshot(const Allocations& allocations);
+
+ private:
+  std::size_t number(const Stream* stream);
+
+  Journal& journal_;
+  std::vector<const Stream*> streams_;
+  Time started_ = Clock::now();
+};
+
+}  // namespace huvm

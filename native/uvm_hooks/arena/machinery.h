@@ -1,0 +1,45 @@
+#pragma once
+
+#include <utility>
+
+#include "arena/allocations.h"
+#include "arena/holds.h"
+#include "paging/small_heap.h"
+#include "paging/suspension.h"
+#include "plan/guide.h"
+#include "transfer/stall_meter.h"
+
+namespace huvm {
+
+/// The parts of one context's pager, wired together. Only this folder sees them: the job's calls go through `Arena`,
+/// and the daemon's orders through `Steward`.
+struct Machinery {
+  explicit Machinery(Card facts) : card(std::move(facts)) {}
+  /// Copies in a donor's context outlive the job's, and must be done before the frames go.
+  ~Machinery() {
+    for (Donor& donor : tiers.donors()) donor.close();
+  }
+
+  const Card card;
+  Ledger ledger{card};
+  Journal journal;
+  Stopwatch stopwatch{card.context, journal};
+  StallMeter stalls;
+  Tiers tiers{card, ledger, journal, stopwatch};
+  Frames frames{card, ledger};
+  Ranges ranges{card, frames};
+  Pieces pieces{frames, tiers};
+  Pager pager{card, ledger, tiers, frames, ranges, pieces};
+  SmallHeap smallHeap{card, ledger, frames, pager};
+  Guide guide{journal, tiers, frames, ranges, pager};
+  Leases leases{card, tiers, frames, ranges, pieces};
+  Limits limits{card, ledger, tiers, frames, ranges, pager};
+  Suspension suspension{card, ledger, tiers, frames, ranges, pieces, pager, leases, limits};
+  Holds holds;
+  Allocations allocations;
+};
+
+/// Ends the job unless all of the parts agree with each other. It holds whenever the paging mutex is free.
+void checkInvariants(const Machinery& parts);
+
+}  // namespace huvm

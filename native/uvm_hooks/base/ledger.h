@@ -1,0 +1,111 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "base/card.h"
+#include "base/sizes.h"
+
+namespace huvm {
+
+enum class Account : std::uint8_t {
+  /// What the job has asked for and not yet freed.
+  live,
+  /// Its blocks, rounded up to grains.
+  blocks,
+  /// The frames of its small allocations, and those of them that are on the card.
+  smallFrames,
+  smallFramesOnCard,
+  /// The card's frames that have not retired. While the job is suspended they have no memory.
+  framesInUse,
+
+  // The rest is physical memory.
+  cardFrames,
+  hostFrames,
+  /// Where evicted pieces lie.
+  hostStore,
+  donorStores,
+  /// What the job maps itself.
+  fixedOnCard,
+  fixedOnHost,
+};
+
+/// Every count of one context's bytes, and the two limits on them. A count changes only through a `Charge`, which is
+/// taken before the attempt that it pays for. If the attempt fails, the charge's destructor rolls it back.
+class Ledger {
+ public:
+  class Charge {
+   public:
+    Charge() = default;
+    Charge(Charge&& other) noexcept : count_(std::exchange(other.count_, nullptr)), bytes_(other.bytes_) {}
+    Charge& operator=(Charge&& other) noexcept {
+      std::swap(count_, other.count_);
+      std::swap(bytes_, other.bytes_);
+      return *this;
+    }
+    ~Charge() {
+      if (count_ != nullptr) *count_ -= bytes_;
+    }
+
+   private:
+    friend class Ledger;
+    Charge(std::size_t& count, std::size_t bytes) : count_(&count), bytes_(bytes) { count += bytes; }
+
+    std::size_t* count_ = nullptr;
+    std::size_t bytes_ = 0;
+  };
+
+  explicit Ledger(const Card& card) : budget_(card.initialBudget), hostLimit_(card.initialHostLimit) {}
+  Ledger(const Ledger&) = delete;
+  Ledger& operator=(const Ledger&) = delete;
+
+  [[nodiscard]] Charge charge(Account account, std::size_t bytes) {
+    Count& count = counts_[static_cast<std::size_t>(account)];
+    Charge charge(count.bytes, bytes);
+    count.peak = std::max(count.peak, count.bytes);
+    if (account == Account::live) recentPeak_ = std::max(recentPeak_, count.bytes);
+    return charge;
+  }
+
+  [[nodiscard]] std::size_t operator[](Account account) const {
+    return counts_[static_cast<std::size_t>(account)].bytes;
+  }
+  [[nodiscard]] std::size_t peak(Account account) const { return counts_[static_cast<std::size_t>(account)].peak; }
+  /// The peak of `live` since the job last reset its pool's statistics.
+  [[nodiscard]] std::size_t recentPeak() const { return recentPeak_; }
+  void resetRecentPeak() { recentPeak_ = (*this)[Account::live]; }
+
+  [[nodiscard]] std::size_t cardBytes() const { return (*this)[Account::cardFrames] + (*this)[Account::fixedOnCard]; }
+  [[nodiscard]] std::size_t hostBytes() const {
+    return (*this)[Account::hostStore] + (*this)[Account::hostFrames] + (*this)[Account::fixedOnHost];
+  }
+
+  [[nodiscard]] std::size_t budget() const { return budget_; }
+  [[nodiscard]] std::size_t hostLimit() const { return hostLimit_; }
+  // What is left of each for the pager, beside the memory that the job maps itself.
+  [[nodiscard]] std::size_t pagedBudget() const { return excess(budget_, (*this)[Account::fixedOnCard]); }
+  [[nodiscard]] std::size_t pagedHostLimit() const { return excess(hostLimit_, (*this)[Account::fixedOnHost]); }
+  [[nodiscard]] std::size_t hostStoreLimit() const { return excess(pagedHostLimit(), (*this)[Account::hostFrames]); }
+
+  // `Limits` decides these.
+  void setPagedBudget(std::size_t bytes) { budget_ = bytes + (*this)[Account::fixedOnCard]; }
+  void setHostLimit(std::size_t bytes) { hostLimit_ = bytes; }
+
+ private:
+  struct Count {
+    std::size_t bytes;
+    std::size_t peak;
+  };
+
+  std::array<Count, static_cast<std::size_t>(Account::fixedOnHost) + 1> counts_{};
+  std::size_t recentPeak_ = 0;
+  std::size_t budget_;
+  std::size_t hostLimit_;
+};
+
+using Charge = Ledger::Charge;
+
+}  // namespace huvm

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <thread>
+
+#include "base/clock.h"
+#include "base/lock.h"
+
+namespace huvm {
+
+/// Waits for something that may itself be waiting for this thread. Between polls it releases the lock. False if
+/// `isDone` has not said yes in time.
+template <typename Poll>
+bool pollFor(Clock::duration patience, Lock& lock, const Poll& isDone) {
+  // Most waits are far shorter than a sleep.
+  constexpr int kQuickPolls = 2000;
+  Time deadline = Time::max();
+  for (int polls = 0; !isDone(); ++polls) {
+    if (polls == kQuickPolls) deadline = Clock::now() + patience;
+    if (polls > kQuickPolls && Clock::now() > deadline) return false;
+    const Unlocked unlocked(lock);
+    polls < kQuickPolls ? std::this_thread::yield() : std::this_thread::sleep_for(100us);
+  }
+  return true;
+}
+
+}  // namespace huvm

@@ -1,0 +1,72 @@
+#include "intercept/probe.h"
+
+#include "intercept/dispatch.h"
+
+namespace huvm {
+namespace {
+
+/// No queue is this long, unless it holds a kernel that spins until a later launch.
+constexpr Clock::duration kPatience = 20s;
+
+}  // namespace
+
+bool StreamProbe::pollHeldUp() {
+  if (!Holds::exist()) return false;
+  return std::ranges::any_of(Process::get().contexts(), [&](const auto& context) {
+    context->arena().releaseHolds();
+    return context->arena().holdsUp(stream_);
+  });
+}
+
+bool StreamProbe::outlastHolds() {
+  if (!pollHeldUp()) return true;
+  for (const auto& context : std::vector(Process::get().contexts())) context->arena().awaitHolds(lock_);
+  return !pollHeldUp();
+}
+
+bool StreamProbe::catchUp() {
+  // The job may have enqueued what the hook does not count, such as a wait for an event.
+  const Fences work(stream_.advance());
+  const Time deadline = Clock::now() + kPatience;
+  while (!work.awaitFor(kPatience, lock_)) {
+    const BesideCapture scope;
+    const CUresult result = driver().streamQuery(stream_.handle());
+    if (result != CUDA_ERROR_NOT_READY) check(result);
+    if (Clock::now() > deadline) return false;
+  }
+  return true;
+}
+
+/// The padding in a kernel's arguments may hold an old address of any device's memory.
+bool StreamProbe::canRead(const Arena& arena) const {
+  int possible = arena.card().device == stream_.device() ? 1 : 0;
+  if (possible == 0) driver().deviceCanAccessPeer(&possible, stream_.device(), arena.card().device);
+  return possible != 0;
+}
+
+std::optional<Findings> StreamProbe::scan(Extent table, const std::vector<Extent>& known) {
+  // Releasing the lock lets another thread free the table, and then it may be unmapped.
+  const auto idOfTable = [&]() -> std::uint64_t {
+    const auto [arena, allocation] = Process::get().find(table.address);
+    const bool isWhole = allocation != nullptr && table.address + table.bytes <= allocation->end();
+    return isWhole && canRead(*arena) ? allocation->id : 0;
+  };
+  const std::uint64_t id = idOfTable();
+  if (id == 0 || table.bytes < sizeof(CUdeviceptr)) return Findings{};
+  Scanner& scanner = Scanner::open(stream_.context(), lock_);
+  ScanReport& report = scanner.borrowReport(lock_);
+  Launch launch;
+  launch.stream = &stream_;
+  launch.pointers.push_back({table.address, 0, false});
+  launch.isOwn = true;
+  stream_.markLegacy();
+  check(Dispatch(launch, lock_).run([&] {
+    if (idOfTable() != id) return CUDA_SUCCESS;
+    const ScanArguments arguments = Scanner::argumentsFor(table, known, report);
+    const Unlocked unlocked(lock_);
+    return scanner.scan(stream_.handle(), arguments);
+  }));
+  return catchUp() ? std::optional(scanner.giveBack(report)) : std::nullopt;
+}
+
+}  // namespace huvm

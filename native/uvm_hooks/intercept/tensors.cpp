@@ -1,0 +1,35 @@
+// PyTorch's own allocator cuts many tensors from each of the hook's allocations, and freed ones leave old addresses
+// behind. A scan of the whole allocation would follow those. But PyTorch tells this function of each tensor, whether or
+// not a profiler is running.
+#include <dlfcn.h>
+
+#include "intercept/process.h"
+
+#define HUVM_REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+
+namespace huvm {
+
+/// c10::reportMemoryUsageToProfiler. `bytes` is negative for a free, and a c10::Device is two bytes.
+[[gnu::visibility("default")]] void reportTensor(void* address, std::int64_t bytes, std::size_t allocated,
+                                                 std::size_t reserved, std::uint16_t device) asm(HUVM_REPORT);
+
+void reportTensor(void* address, std::int64_t bytes, std::size_t allocated, std::size_t reserved,
+                  std::uint16_t device) {
+  static const auto real = [] {
+    // Python loads it where RTLD_NEXT does not look.
+    void* library = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
+    return reinterpret_cast<decltype(&reportTensor)>(
+        realDlsym()(library != nullptr ? library : RTLD_NEXT, HUVM_REPORT));
+  }();
+  const Extent tensor{reinterpret_cast<std::uintptr_t>(address), static_cast<std::size_t>(std::abs(bytes))};
+  if (isOurs(tensor.address) && tensor.bytes > 0 && !Process::get().forked) {
+    guarded([&] {
+      const Lock lock(pagingMutex());
+      bytes > 0 ? Process::get().sight().cut(tensor) : Process::get().sight().freed(tensor);
+      return CUDA_SUCCESS;
+    });
+  }
+  if (real != nullptr) real(address, bytes, allocated, reserved, device);
+}
+
+}  // namespace huvm

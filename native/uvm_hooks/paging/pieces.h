@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+
+#include "paging/frames.h"
+
+namespace huvm {
+
+/// Makes every change of a piece's state, and enqueues the copy that goes with it. It decides nothing.
+///
+///     empty ──fill───▶ onCard ──writeBack──▶ backed ──leave──▶ away
+///                       ▲  ▲                   │                 │
+///                       │  └────dropBacking────┘                 │
+///                       └────────────────enter───────────────────┘
+///
+/// If a driver call fails, the piece keeps its data.
+class Pieces {
+ public:
+  Pieces(Frames& frames, Tiers& tiers) : frames_(frames), tiers_(tiers) {}
+
+  /// Its bytes of the frame must be free. With write-through it may be left `backed`, until its copy is confirmed.
+  void enter(Piece& piece, FrameId frame);
+  /// For a piece with a frame, which something may now write to.
+  static void fill(Piece& piece);
+  /// There must be room in that place.
+  void writeBack(Piece& piece, Place to);
+  /// It must be `backed` or `empty`.
+  void leave(Piece& piece);
+  /// Does nothing unless it is `backed`.
+  void dropBacking(Piece& piece);
+  /// Like `enter`, for a `backed` piece whose frame has lost its contents.
+  void reload(Piece& piece);
+  /// Makes every piece `empty`. The block's last uses must be in its range's fences.
+  void discard(Block& block);
+
+  // These move a backing, as in `Tiers`, and leave the state as it is.
+  void stage(Piece& piece, Place donor) { tiers_.stage(piece.cargo_, donor); }
+  void mirror(Piece& piece) { tiers_.mirror(piece.cargo_); }
+  void unstage(Piece& piece) { tiers_.unstage(piece.cargo_); }
+  /// For a piece whose last copy was skipped because its donor was lost. Its backing must be on the host by now.
+  void redoCopy(Piece& piece);
+
+  /// See `Residence::isSettled`. Any change of a piece's state ends that by itself.
+  static void setSettled(Block& block, bool settled) { block.settled_ = settled; }
+  void touch(Block& block);
+  [[nodiscard]] std::uint64_t clock() const { return clock_; }
+  /// The blocks with a piece in a frame, least recently used first.
+  [[nodiscard]] const std::list<Block*>& byRecency() const { return recency_; }
+
+ private:
+  void load(Piece& piece);
+  void vacate(Piece& piece);
+  [[nodiscard]] Extent extentOf(const Piece& piece) const;
+
+  Frames& frames_;
+  Tiers& tiers_;
+  std::list<Block*> recency_;
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace huvm

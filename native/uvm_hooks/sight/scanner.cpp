@@ -1,0 +1,123 @@
+#include "sight/scanner.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/driver.h"
+#include "base/log.h"
+
+extern "C" const char huvmScanPtx[];
+asm(R"(
+  .pushsection .rodata
+huvmScanPtx:
+  .incbin "sight/scan.ptx"
+  .byte 0
+  .popsection
+)");
+
+namespace huvm {
+namespace {
+
+std::map<CUcontext, Scanner>& scanners() {
+  static auto& all = *new std::map<CUcontext, Scanner>;
+  return all;
+}
+
+}  // namespace
+
+Scanner* Scanner::find(CUcontext context) {
+  const auto found = scanners().find(context);
+  return found != scanners().end() ? &found->second : nullptr;
+}
+
+Scanner& Scanner::open(CUcontext context, Lock& lock) {
+  if (Scanner* scanner = find(context)) return *scanner;
+  Scanner scanner;
+  scanner.context_ = context;
+  {
+    const Unlocked unlocked(lock);
+    const InContext scope(context);
+    const BesideCapture relaxed;
+    CUmodule module = nullptr;
+    if (const CUresult result = driver().moduleLoadData(&module, huvmScanPtx)) {
+      say("cannot look for pointers in the job's memory: the driver did not compile huvm's kernel (CUDA error %d)",
+          result);
+      throw DriverError{result};
+    }
+    check(driver().moduleGetFunction(&scanner.function_, module, kScanKernel));
+    scanner.alarms_ = scanner.spare_.emplace_back(&scanner.makeReport());
+  }
+  return scanners().try_emplace(context, std::move(scanner)).first->second;
+}
+
+void Scanner::forget(CUcontext context) { scanners().erase(context); }
+
+void Scanner::stopIfGuardFired() {
+  for (const auto& [context, scanner] : scanners()) {
+    const std::uint64_t alarm = __atomic_load_n(&scanner.alarms_->alarm, __ATOMIC_RELAXED);
+    if (alarm == 0) continue;
+    stopJob(*reinterpret_cast<const std::string*>(alarm) +
+            " was given a table that points where huvm did not expect (if the job is right, it needs --mode in-place)");
+  }
+}
+
+ScanReport& Scanner::makeReport() const {
+  const InContext scope(context_);
+  const BesideCapture relaxed;
+  void* memory = nullptr;
+  check(driver().memHostAlloc(&memory, sizeof(ScanReport), 0));
+  auto& report = *static_cast<ScanReport*>(memory);
+  report.hits = report.misses = report.alarm = 0;
+  return report;
+}
+
+ScanReport& Scanner::borrowReport(Lock& lock) {
+  if (spare_.empty()) {
+    const Unlocked unlocked(lock);
+    return makeReport();
+  }
+  ScanReport& report = *spare_.back();
+  spare_.pop_back();
+  return report;
+}
+
+Findings Scanner::giveBack(ScanReport& report) {
+  const std::size_t kept = std::min<std::size_t>(report.hits, report.words.size());
+  Findings findings{{report.words.begin(), report.words.begin() + kept}, report.hits, report.misses};
+  report.hits = report.misses = 0;
+  spare_.push_back(&report);
+  return findings;
+}
+
+ScanArguments Scanner::argumentsFor(Extent table, const std::vector<Extent>& known, ScanReport& report) {
+  ensure(known.size() <= kMaxKnown, "the known extents fit in a scan's arguments");
+  ScanArguments arguments{.table = table.address,
+                          .words = table.bytes / sizeof(CUdeviceptr),
+                          .space = addressSpace().address,
+                          .spaceBytes = addressSpace().bytes,
+                          .usedBytes = usedAddressBytes(),
+                          .report = reinterpret_cast<std::uintptr_t>(&report),
+                          .alarm = 0,
+                          .knownCount = 0,
+                          .known = {}};
+  for (const Extent extent : known) arguments.known[arguments.knownCount++] = {extent.address, extent.bytes};
+  return arguments;
+}
+
+CUresult Scanner::scan(CUstream stream, const ScanArguments& arguments) const {
+  constexpr unsigned kThreads = 256;
+  constexpr std::uint64_t kMaxBlocks = 1024;
+  const auto blocks = static_cast<unsigned>(std::min(arguments.words / kThreads + 1, kMaxBlocks));
+  void* parameters[] = {const_cast<ScanArguments*>(&arguments)};
+  const InContext scope(context_);
+  return driver().launchKernel(function_, blocks, 1, 1, kThreads, 1, 1, 0, stream, parameters, nullptr);
+}
+
+void Scanner::guard(Stream& stream, Extent table, const std::vector<Extent>& known, const std::string& name) {
+  ScanArguments arguments = argumentsFor(table, known, *alarms_);
+  arguments.alarm = reinterpret_cast<std::uintptr_t>(&name);
+  check(scan(stream.handle(), arguments));
+  stream.advance();
+}
+
+}  // namespace huvm

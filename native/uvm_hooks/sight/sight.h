@@ -1,0 +1,83 @@
+// Finds the blocks that a kernel can reach through tables of pointers in memory. docs/design.md explains the method.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "sight/buffers.h"
+#include "sight/habits.h"
+#include "sight/outside.h"
+
+namespace huvm {
+
+/// Reads memory as the next launch on one stream will find it.
+class Probe {
+ public:
+  /// Whether the stream's work may be waiting for a later launch, so that nobody can wait for it.
+  virtual bool pollHeldUp() = 0;
+
+  // These may release the lock.
+  /// Waits a moment for that to end. False if it has not.
+  virtual bool outlastHolds() = 0;
+  /// Waits for the stream's work so far. False if that took too long.
+  virtual bool catchUp() = 0;
+  /// Passes over words within the `known` extents. Nothing, if it took too long.
+  virtual std::optional<Findings> scan(Extent table, const std::vector<Extent>& known) = 0;
+
+ protected:
+  ~Probe() = default;
+};
+
+/// A copy to device memory, with one end or both outside the hook's memory.
+struct Transfer {
+  /// So much is worth a look on the host.
+  static constexpr std::size_t kSmallBytes = 64 * kKiB;
+
+  /// Its first row.
+  Extent to;
+  CUdeviceptr from;
+  /// What the host has seen in all of its rows.
+  std::optional<Findings> findings{};
+};
+
+/// One for the process, since a table may point into another context. Needs the paging mutex, unless it says otherwise.
+class Sight {
+ public:
+  explicit Sight(Finder find) : find_(find), buffers_(find) {}
+
+  /// Nothing moves until the job is first short of memory, so until then nothing is looked at.
+  void open();
+  /// Needs no lock.
+  [[nodiscard]] bool isOpen() const { return open_.load(std::memory_order_relaxed); }
+
+  /// `stream` is null unless the allocation is stream-ordered.
+  void allocated(Found found, Stream* stream);
+  /// For a tensor that PyTorch's own allocator has cut from an allocation.
+  void cut(Extent tensor);
+  void freed(Extent extent) { buffers_.remove(extent); }
+  void forget(CUcontext context);
+
+  /// For every launch. It adds to a kernel's pointers all that can be reached from them, enqueues its guards, and notes
+  /// what the launch may write into its buffers.
+  void look(Launch& launch, const Transfer* transfer, Probe& probe);
+
+  Outside& outside() { return outside_; }
+
+ private:
+  class Search;
+
+  void follow(Launch& launch, Probe& probe);
+  void noteWrites(const Launch& launch);
+  void noteTransferIn(const Launch& launch, const Transfer& transfer);
+  void noteTransferOut(const Transfer& transfer, Probe& probe);
+  /// One pointer into each buffer that the findings name. None, if they are data.
+  std::vector<Pointer> targetsOf(const Findings& findings, Site site);
+
+  Finder find_;
+  std::atomic<bool> open_ = false;
+  Buffers buffers_;
+  Habits habits_;
+  Outside outside_;
+};
+
+}  // namespace huvm

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+
+#include "arena/steward.h"
+#include "tenant/reporter.h"
+
+namespace huvm {
+
+/// Reads the daemon's messages, and has them carried out. It takes the paging mutex itself.
+class Orders {
+ public:
+  Orders(const Card& card, Steward& steward, Reporter& reporter)
+      : card_(card), steward_(steward), reporter_(reporter) {}
+
+  /// Throws ProtocolError for a message that makes no sense, or that refuses the job.
+  void apply(Message type, Reader& reader);
+  /// What a daemon has granted or taken lasts only while it is heard from.
+  void expire(Time now);
+
+ private:
+  /// Runs `change` with the paging mutex, unless the context has ended.
+  void steer(const std::function<void()>& change);
+
+  const Card& card_;
+  Steward& steward_;
+  Reporter& reporter_;
+  Time leasesEnd_ = Time::max();
+  Time suspensionEnd_ = Time::max();
+};
+
+}  // namespace huvm
