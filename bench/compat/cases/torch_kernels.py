@@ -124,14 +124,14 @@ def linalg() -> None:
 def experts() -> None:
     """Each product has one kernel build a table of pointers for the next."""
     count, tokens, wide = 8, 4096, 2 * WIDTH
-    shapes = [(count, WIDTH, wide), (count, wide, WIDTH)] * 6
-    weights = nn.ParameterList(torch.randn(shape, device=DEVICE, dtype=torch.bfloat16) / 32 for shape in shapes)
+    shapes = [(count, WIDTH, wide), (count, wide, WIDTH)] * 3
+    weights = nn.ParameterList(torch.randn(shape, device=DEVICE) / 32 for shape in shapes)
     ends = torch.arange(1, count + 1, device=DEVICE, dtype=torch.int32) * (tokens // count)
 
     def forward() -> Tensor:
         x = torch.randn(tokens, WIDTH, device=DEVICE, dtype=torch.bfloat16)
         for weight in weights:
-            x = nn.functional.gelu(nn.functional.grouped_mm(x, weight, offs=ends))
+            x = nn.functional.gelu(nn.functional.grouped_mm(x, weight.bfloat16(), offs=ends))
         return x
 
     train(weights, forward)
