@@ -6,7 +6,7 @@ import { emulatorFolder, packageRoot } from '../src/paths.js';
 export function compile(source: string, folder: string, flags: string[] = []): string {
   const program = join(folder, basename(source, '.cpp'));
   const inputs = [join(packageRoot, source), join(emulatorFolder, 'libcuda.so.1'), '-ldl', '-pthread'];
-  const includes = [`-I${packageRoot}`, `-I${join(packageRoot, 'native')}`];
+  const includes = ['', 'native', 'native/uvm_hooks'].map((folder) => `-I${join(packageRoot, folder)}`);
   execFileSync(process.env.CXX ?? 'c++', ['-std=c++20', ...includes, ...flags, ...inputs, '-o', program]);
   return program;
 }

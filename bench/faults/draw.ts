@@ -16,10 +16,11 @@ export interface Draw {
 }
 
 const [OUT_OF_MEMORY, UNKNOWN] = [2, 999];
-/** About how often a run makes each call. The hook cannot undo a failed cuMemUnmap, so that is left out. */
+/** About how often a run makes each call. */
 const CALLS = Object.entries({
   cuMemcpyAsync: 3000,
   cuMemMap: 1000,
+  cuMemUnmap: 800,
   cuMemSetAccess: 1000,
   cuMemCreate: 40,
   cuLaunchKernel: 400,

@@ -22,7 +22,10 @@ interface Outcome {
   ending: number | string;
   stderr: string;
   /** What the program printed, if it came to its end. */
-  printed?: Record<'checked' | 'wrong' | 'refused' | 'steps' | 'diverged' | 'graphLaunches', number>;
+  printed?: Record<
+    'checked' | 'wrong' | 'refused' | 'steps' | 'diverged' | 'graphLaunches' | 'tablesWritten' | 'tablesFollowed',
+    number
+  >;
 }
 
 function judge(draw: Draw, { ending, stderr, printed }: Outcome, meddler: Meddler): string | undefined {
@@ -63,6 +66,8 @@ export class Rig implements Machine {
       steps: printed?.steps ?? 0,
       'steps diverged': printed?.diverged ?? 0,
       'graph launches': printed?.graphLaunches ?? 0,
+      'tables written': printed?.tablesWritten ?? 0,
+      'tables followed': printed?.tablesFollowed ?? 0,
       ...meddler.counts,
       'driver calls failed': stderr.split('failed on request').length - 1,
       'allocations refused': printed?.refused ?? 0,

@@ -9,7 +9,11 @@ import { scratchFile, smallTrace } from '../support/replays.js';
 
 test('jobs that come, go, stop and die leave no wrong byte, deadlock or memory, and the check can tell', async () => {
   const folder = dirname(scratchFile('none'));
-  const playground = new Playground({ program: buildJob(folder), folder: join(folder, 'playground'), patienceMs: 60_000 });
+  const playground = new Playground({
+    program: buildJob(folder),
+    folder: join(folder, 'playground'),
+    patienceMs: 60_000,
+  });
   onTestFinished(() => playground.close());
   const verdicts = [];
   for (const seed of [1, 2, 3, 4, 5]) verdicts.push(await playground.run(seed));

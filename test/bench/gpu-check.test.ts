@@ -2,7 +2,9 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { scanReports } from '../../bench/gpu-check/kernels.js';
 import { parseHexFloat } from '../../bench/gpu-check/run.js';
+import { loadMachine } from '../../src/emulator/index.js';
 import { script } from '../../src/paths.js';
 import { runBesideDaemon, scratchFile, smallTrace } from '../support/replays.js';
 
@@ -53,4 +55,18 @@ test('a soak goes through its rounds with native losses, and notices a leak', as
 
 test("Python's hex floats are read exactly", () => {
   expect(['0x1.999999999999ap-4', '-0x1.8000000000000p+1', 'nan'].map(parseHexFloat)).toEqual([0.1, -3, NaN]);
+});
+
+test("the emulator's scan kernel reports what the PTX does on a card", async () => {
+  const [quiet, block] = [{ hits: 0, misses: 0, alarm: 0, killsContext: false, sum: 0 }, 2 ** 26];
+  expect(await scanReports({ machine: loadMachine('h200') })).toEqual({
+    'no words': quiet,
+    'the first and the last word': { ...quiet, hits: 2, sum: 2 * block + 1 },
+    'the ends of the space': { ...quiet, hits: 2, misses: 2, sum: 2 ** 35 - 1 },
+    'the ends of known extents': { ...quiet, hits: 2, sum: 2 * (block + 127 * 4096) + 15 },
+    'more words than threads': { ...quiet, hits: 701, misses: 699_300, sum: 701 * (block + 350_000) },
+    'more hits than fit': { ...quiet, hits: 70_000, sum: 65_536 * block },
+    'a guard with nothing to say': quiet,
+    'a guard that fires': { ...quiet, alarm: 7, killsContext: true },
+  });
 });

@@ -152,6 +152,12 @@ export function copyParams(to, from, bytes) {
   return words(...side(from), ...side(to), bytes, 1, 1);
 }
 
+/** The CUDA_MEMCPY2D of one row between unified addresses. */
+export function rowParams(to, from, bytes) {
+  const side = (address) => [0, 0, 4, 0, address, 0, bytes];
+  return words(...side(from), ...side(to), bytes, 1);
+}
+
 /** The CUDA_MEMSET_NODE_PARAMS that sets bytes. */
 export const memsetParams = (to, value, bytes) => words(to, 0, 2 ** 32 + value, bytes, 1);
 

@@ -139,3 +139,23 @@ test('paging on another stream, and a free, do not spoil a capture', async () =>
   );
   expect(wrong).toBe(0);
 });
+
+test('a graph with a node that the GPU may update names every block', async () => {
+  const daemon = await standIn();
+  await boot(MACHINE).run(
+    ({ use, cu, get, alloc, ints, instantiate, replayKernel, MiB }) => {
+      use();
+      const [kernel, graph] = [replayKernel(), get.GraphCreate(0)];
+      const blocks = Array.from({ length: 12 }, () => alloc(4 * MiB));
+      for (let count = 0; count < 1024; count++) kernel.launch(0, 0);
+      const node = get.GraphAddKernelNode_v2(graph, 0, 0, kernel.nodeParams(0, [blocks[0], 0, 0, 0]));
+      const deviceUpdatable = 13;
+      cu.GraphKernelNodeSetAttribute(node, deviceUpdatable, ints(1));
+      const exec = instantiate(graph);
+      cu.GraphExecKernelNodeSetParams_v2(exec, node, kernel.nodeParams(0, [blocks[1], 0, 0, 0]));
+      cu.GraphLaunch(exec, 0);
+    },
+    { env: hooked(daemon.env) },
+  );
+  expect((await daemon.heard()).records.findLast((record) => record.type === 'launch')!.names).toHaveLength(12);
+});

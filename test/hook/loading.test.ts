@@ -78,3 +78,26 @@ test('it exports only the hooked names, and needs neither the driver nor libstdc
   expect(exported?.toSorted()).toEqual([...hookedNames(), 'dlsym', PYTORCH_REPORT].toSorted());
   expect(read('readelf', '--dynamic')).not.toMatch(/libcuda|libstdc|libgcc/);
 });
+
+test("if the hook can have no thread, the allocation fails and the job's signals stay as they were", async () => {
+  const source = `#include <dlfcn.h>
+    static bool refuses;
+    extern "C" void refuseThreads(bool on) { refuses = on; }
+    extern "C" int pthread_create(void* a, void* b, void* c, void* d) {
+      return refuses ? 11 : reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, __func__))(a, b, c, d);
+    }`;
+  const library = sharedLibrary('libthreads.so', source);
+  const { LD_PRELOAD, ...env } = hooked();
+  const [failed, before, after, retried] = await boot(MACHINE).run(
+    ({ use, raw, load, words }, path) => {
+      use();
+      const refuse = load(path).func('void refuseThreads(bool)');
+      const { readFileSync } = process.getBuiltinModule('node:fs');
+      const blocked = () => /SigBlk.*/.exec(readFileSync('/proc/thread-self/status', 'utf8'))![0];
+      const [first, , result] = [blocked(), refuse(true), raw.MemAlloc_v2(words(0), 8), refuse(false)];
+      return [result, first, blocked(), raw.MemAlloc_v2(words(0), 8)];
+    },
+    { env: { ...env, LD_PRELOAD: `${library}:${LD_PRELOAD}` }, input: library },
+  );
+  expect([failed, after, retried]).toEqual([999, before, 0]);
+});

@@ -226,3 +226,18 @@ test('an address names its block at any offset in the arguments', async () => {
   const { records } = await daemon.heard();
   expect(records.filter((record) => record.type === 'launch' && record.names.includes(1))).toHaveLength(launched);
 });
+
+test('a job goes on after an unmapping has failed', async () => {
+  const wrong = await boot(MACHINE).run(
+    ({ use, cu, alloc, replayKernel, MiB }) => {
+      use();
+      const { launch, mismatches } = replayKernel();
+      const blocks = Array.from({ length: 13 }, (_, at) => alloc((3 + (at % 3)) * MiB));
+      for (let pass = 0; pass < 6; pass++) for (const block of blocks) launch(0, 0, [block, 3 * MiB, pass, pass + 1]);
+      cu.CtxSynchronize();
+      return mismatches();
+    },
+    { env: hooked(), fail: [2, 20, 40].map((nth) => ({ call: 'cuMemUnmap', nth })) },
+  );
+  expect(wrong).toBe(0);
+});

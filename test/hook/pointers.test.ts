@@ -4,7 +4,7 @@ import { boot } from '../emulator/machine.js';
 import { hooked, MACHINE, standIn } from './support.js';
 
 /** Stamps a block, gets its address into a table in the way that `way` says, and later has a kernel follow that. */
-function chase(gpu, { way, pushesOut = true, known = false, syncs = false }) {
+function chase(gpu, { way, known = false }) {
   const { use, cu, get, alloc, mapped, device, words, replayKernel, MiB } = gpu;
   use();
   const [plain, publish] = [replayKernel(), replayKernel('huvm_replay_publish')];
@@ -28,8 +28,7 @@ function chase(gpu, { way, pushesOut = true, known = false, syncs = false }) {
     const source = table;
     cu.MemcpyDtoD_v2((table = alloc(64)), source, 8);
   }
-  if (syncs) cu.CtxSynchronize();
-  if (pushesOut) useOthers();
+  useOthers();
   if (way === 'graph') {
     const [on, source] = [gpu.stream(), get.MemHostAlloc(8, 0)];
     const graph = gpu.capture(on, () => {
@@ -57,49 +56,109 @@ describe.each(['paged', 'check'])('in mode %s', (mode) => {
   );
 });
 
-test('a table that a kernel has just built serves for as long as it is in use', async () => {
-  expect(await start('check', { way: 'kernel', pushesOut: false }).next()).toBe(0);
-});
-
-test('a pointer that a kernel wrote long before is right in place', async () => {
-  expect(await start('in-place', { way: 'kernel' }).next()).toBe(0);
-});
-
 test.each([
   ['paged', false],
+  ['paged', true],
   ['check', true],
-])('mode %s names the kernel that follows such a pointer (known from before: %s)', async (mode, known) => {
-  const job = start(mode, { way: 'kernel', known });
-  expect(await job.stderr).toMatch(/stopping the job: huvm_replay_indirect used memory .*--mode in-place/);
-  expect((await job.ended)[0]).toBe(70);
+  ['in-place', false],
+])('mode %s follows a pointer that a kernel wrote long before (known from before: %s)', async (mode, known) => {
+  expect(await start(mode, { way: 'kernel', known }).next()).toBe(0);
 });
 
-test('each kind of graph has a trial of its own', async () => {
-  const job = boot(MACHINE).start(
-    ({ use, cu, alloc, stream, capture, instantiate, replayKernel, MiB }) => {
-      use();
-      const [plain, publish, follow] = ['', '_publish', '_indirect'].map((end) => replayKernel(`huvm_replay${end}`));
-      const [on, table, blocks] = [stream(), alloc(8), Array.from({ length: 12 }, () => alloc(4 * MiB))];
-      const inGraph = (body) => cu.GraphLaunch(instantiate(capture(on, body)), on);
-      publish.launch(on, 0, [table, 0, 0, 0], [blocks[0], 0, 0, 0]);
-      for (const block of blocks) inGraph(() => plain.launch(on, 0, [block, 4 * MiB, 0, 1]));
-      inGraph(() => follow.launch(on, 0, [table, 4 * MiB, 1, 2]));
-    },
-    { env: hooked() },
-  );
-  expect(await job.stderr).toMatch(/stopping the job: graph used memory/);
-});
+test.each([false, true])(
+  'what a kernel wrote through a table before any pressure is kept (synchronized: %s)',
+  async (input) => {
+    const wrong = await boot(MACHINE).run(
+      ({ use, cu, alloc, stream, replayKernel, MiB }, syncs) => {
+        use();
+        const [plain, follow] = [replayKernel(), replayKernel('huvm_replay_indirect')];
+        const [block, table, content] = [alloc(4 * MiB), alloc(128 * 1024), new BigUint64Array(16 * 1024)];
+        content[1024] = BigInt(block);
+        cu.MemcpyHtoD_v2(table, content, content.byteLength);
+        cu.CtxSynchronize();
+        const [on, other] = [stream(), stream()];
+        follow.launch(on, 1000, [table + 8192, 4 * MiB, 0, 1]);
+        if (syncs) cu.CtxSynchronize();
+        const others = Array.from({ length: 12 }, () => alloc(4 * MiB));
+        for (const address of others) cu.MemsetD8Async(address, 0, 4 * MiB, other);
+        cu.StreamSynchronize(other);
+        plain.launch(on, 0, [block, 4 * MiB, 1, 2]);
+        cu.CtxSynchronize();
+        return plain.mismatches();
+      },
+      { env: hooked(), input },
+    );
+    expect(wrong).toBe(0);
+  },
+);
 
-test('a job that pages only because its card is crowded has what left unmapped', async () => {
-  const machine = boot(MACHINE);
-  await machine.start(({ use, alloc, tell, pause, MiB }) => (use(), alloc(192 * MiB), tell(), pause())).next();
-  const job = machine.start(chase, { env: hooked({ HUVM_GPU_MEMORY: '64m' }), input: { way: 'kernel', syncs: true } });
-  expect(await job.stderr).toMatch(/it is not mapped[^]*returned 700/);
-});
+/** A kernel passes its trial. Then its table is pointed at one evicted block after another. */
+function redirect(gpu, { where, way, emptyAtFirst }) {
+  const { use, cu, get, alloc, mapped, device, words, addressOf, rowParams, replayKernel, MiB } = gpu;
+  use();
+  const [plain, publish, follow] = ['', '_publish', '_indirect'].map((end) => replayKernel(`huvm_replay${end}`));
+  const [bytes, large] = [4 * MiB, MiB];
+  const [first, ...blocks] = Array.from({ length: 13 }, () => alloc(bytes));
+  const passOverAll = (expected) => blocks.forEach((block) => plain.launch(0, 0, [block, bytes, expected, 1]));
+  const [table, spare, pinned] = [
+    { card: () => alloc(large), pinned: () => get.MemHostAlloc(large, 0), mapped: () => mapped(2 * MiB, device(0)) }[
+      where
+    ](),
+    alloc(8),
+    get.MemHostAlloc(8, 0),
+  ];
+  const slot = table + large / 2;
+  // These entries put the table's address past byte 256 of the arguments.
+  const filler = Array(12).fill([first, 0, 0, 0]);
+  passOverAll(0);
+  cu.Memcpy(slot, words(emptyAtFirst ? 0 : first), 8);
+  for (let turn = 0; turn < 70; turn++) follow.launch(0, 0, ...filler, [slot, emptyAtFirst ? 0 : bytes, 0, 1]);
 
-test('the risk that the README states: a kernel that has passed its trial follows such a pointer', async () => {
-  const job = start('paged', { way: 'kernel', known: true });
-  expect(await job.next()).toBeGreaterThan(0);
+  const ways = {
+    '2D copy': (block, source = words(block)) => cu.Memcpy2DAsync_v2(rowParams(slot, addressOf(source), 8), 0),
+    '2D copy on the card': (block) => (
+      cu.Memcpy(spare, words(block), 8),
+      cu.Memcpy2DAsync_v2(rowParams(slot, spare, 8), 0)
+    ),
+    kernel: (block) => publish.launch(0, 0, [slot, 0, 0, 0], [block, 0, 0, 0]),
+    value: (block) => cu.StreamWriteValue64_v2(0, slot, block, 0),
+    'two values': (block) =>
+      [block % 2 ** 32, Math.floor(block / 2 ** 32)].forEach((half, at) =>
+        cu.StreamWriteValue32_v2(0, slot + 4 * at, half, 0),
+      ),
+    'large upload': (block) =>
+      cu.MemcpyHtoD_v2(table, new BigUint64Array(large / 8).fill(BigInt(block), large / 16, large / 16 + 1), large),
+    'pinned upload': (block) => (cu.Memcpy(pinned, words(block), 8), cu.MemcpyHtoDAsync_v2(slot, pinned, 8, 0)),
+    'queued download': (block) => (cu.Memcpy(spare, words(block), 8), cu.MemcpyAsync(slot, spare, 8, 0)),
+    CPU: (block) => cu.Memcpy(slot, words(block), 8),
+  };
+  for (const block of blocks.slice(0, 3)) {
+    cu.CtxSynchronize();
+    ways[way](block);
+    passOverAll(1);
+    follow.launch(0, 0, ...filler, [slot, bytes, 1, 2]);
+    plain.launch(0, 0, [block, bytes, 2, 1]);
+  }
+  cu.CtxSynchronize();
+  return follow.mismatches() + plain.mismatches();
+}
+
+describe.each([false, true])('a table that changes after the trial (empty at first: %s)', (emptyAtFirst) => {
+  test.each([
+    ...['2D copy', '2D copy on the card', 'kernel', 'value', 'two values', 'large upload', 'pinned upload'].map(
+      (way) => ['card', way],
+    ),
+    ['pinned', 'CPU'],
+    ...(emptyAtFirst
+      ? []
+      : [
+          ['pinned', 'kernel'],
+          ['pinned', 'queued download'],
+        ]),
+    ...['2D copy', '2D copy on the card', 'value'].map((way) => ['mapped', way]),
+  ])('in %s memory, by a %s', async (where, way) => {
+    expect(await boot(MACHINE).run(redirect, { env: hooked(), input: { where, way, emptyAtFirst } })).toBe(0);
+  });
 });
 
 test('four ranks whose collectives hide their addresses', async () => {
@@ -107,28 +166,6 @@ test('four ranks whose collectives hide their addresses', async () => {
   const rank = (gpu: number) =>
     machine.run(chase, { env: hooked({ CUDA_VISIBLE_DEVICES: String(gpu) }), input: { way: 'collective' } });
   expect(await Promise.all([0, 1, 2, 3].map(rank))).toEqual([0, 0, 0, 0]);
-});
-
-test.each([
-  ['_Z20huvm_replay_indirectlPPf', 0],
-  ['_Z20huvm_replay_indirectPKPKf', 0],
-  ['_Z20huvm_replay_indirectIFvPPfEEvS0_', 70],
-])('a table in a large workspace is seen if the kernel is declared to take one: %s', async (input, status) => {
-  const job = boot(MACHINE).start(
-    ({ use, cu, alloc, replayKernel, MiB }, name) => {
-      use();
-      const [plain, publish, follow] = ['huvm_replay', 'huvm_replay_publish', name].map(replayKernel);
-      const [workspace, block, ...others] = Array.from({ length: 12 }, () => alloc(4 * MiB));
-      for (const address of [...others, block]) plain.launch(0, 0, [address, 4 * MiB, 0, 1]);
-      publish.launch(0, 0, [workspace, 0, 0, 0], [block, 0, 0, 0]);
-      for (let turn = 0; turn < 20; turn++) plain.launch(0, 0, [others[turn % 2], 4 * MiB, 1, 1]);
-      follow.launch(0, 0, [workspace, 4 * MiB, 1, 2]);
-      cu.CtxSynchronize();
-      process.exitCode = follow.mismatches();
-    },
-    { env: hooked(), input },
-  );
-  expect((await job.ended)[0]).toBe(status);
 });
 
 test.each([

@@ -1,16 +1,15 @@
 import { execFileSync } from 'node:child_process';
-import { dirname, join } from 'node:path';
+import { dirname } from 'node:path';
 import { expect, test } from 'vitest';
 import { compile } from '../../bench/compile.js';
-import { emulatorFolder, packageRoot } from '../../src/paths.js';
+import { emulatorFolder } from '../../src/paths.js';
 import { encodePlan } from '../../src/protocol/plan.js';
 import { MiB } from '../../src/sizes.js';
 import { sanitizerFlags } from '../hook/support.js';
 import { scratchFile } from '../support/replays.js';
 
 test('the hook refuses a damaged plan, or finds every index of it in range', () => {
-  const flags = [`-I${join(packageRoot, 'native/uvm_hooks')}`, ...sanitizerFlags];
-  const program = compile('test/protocol/decoder.cpp', dirname(scratchFile('none')), flags);
+  const program = compile('test/protocol/decoder.cpp', dirname(scratchFile('none')), sanitizerFlags);
   const moves = [0, 1, 3].map((to) => ({ slot: to % 2, piece: to % 2, to }));
   const message = encodePlan({
     id: 1,

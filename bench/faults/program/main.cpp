@@ -22,6 +22,8 @@ CUcontext openContext() {
   CALL(cuCtxSetCurrent(context));
   CALL(cuModuleLoadData(&module, "ptx"));
   CALL(cuModuleGetFunction(&kernel, module, "huvm_replay"));
+  CALL(cuModuleGetFunction(&follower, module, "huvm_replay_indirect"));
+  CALL(cuModuleGetFunction(&publisher, module, "huvm_replay_publish"));
   kernelErrors = pinnedWords(1);
   return context;
 }
@@ -54,7 +56,9 @@ int main(int, char** arguments) {
   }
   for (Worker& worker : workers) worker.finish();
   CALL(cuCtxSynchronize());
-  std::printf(R"({"checked": %lu, "wrong": %lu, "refused": %lu, "steps": %lu, "diverged": %lu, "graphLaunches": %lu})",
+  std::printf(R"({"checked": %lu, "wrong": %lu, "refused": %lu, "steps": %lu, "diverged": %lu, "graphLaunches": %lu, )"
+              R"("tablesWritten": %lu, "tablesFollowed": %lu})",
               counts.checked.load(), counts.wrong + *kernelErrors, counts.refused.load(), counts.steps.load(),
-              counts.diverged.load(), counts.graphLaunches.load());
+              counts.diverged.load(), counts.graphLaunches.load(), counts.tablesWritten.load(),
+              counts.tablesFollowed.load());
 }

@@ -15,10 +15,12 @@
 constexpr std::size_t kPage = 256 << 10;
 constexpr std::size_t kMiB = 1 << 20;
 
-inline CUfunction kernel;
+inline CUfunction kernel, follower;
 inline std::uint64_t* kernelErrors;
 inline std::atomic<std::uint32_t> lastVersion;
-inline struct { std::atomic<std::uint64_t> checked, wrong, refused, steps, diverged, graphLaunches; } counts;
+inline struct {
+  std::atomic<std::uint64_t> checked, wrong, refused, steps, diverged, graphLaunches, tablesWritten, tablesFollowed;
+} counts;
 
 /// A call that the emulator was told to fail must have done no harm, and must soon work.
 inline void persist(const char* what, const auto& call) {
@@ -57,10 +59,11 @@ struct Arguments {
   std::array<void*, 4> table{};
 };
 
-inline CUresult launchKernel(Arguments& arguments, CUstream stream) {
+inline CUresult launchKernel(Arguments& arguments, CUstream stream, CUfunction function = kernel) {
   const CUlaunchConfig config{1, 1, 1, 1, 1, 1, 0, stream, nullptr, 0};
-  return arguments.nanoseconds % 2 ? cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments.pointers(), nullptr)
-                                   : cuLaunchKernelEx(&config, kernel, arguments.pointers(), nullptr);
+  return arguments.nanoseconds % 2
+             ? cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, arguments.pointers(), nullptr)
+             : cuLaunchKernelEx(&config, function, arguments.pointers(), nullptr);
 }
 
 inline std::uint64_t* pinnedWords(std::size_t count) {
@@ -109,6 +112,22 @@ class Model {
     once("a launch", buffers, receipt, [&] { return launchKernel(arguments, stream); });
   }
 
+  /// The same for one buffer, whose address the kernel reads at `slot` of a table.
+  void launchThrough(Buffer& table, CUdeviceptr slot, Buffer& buffer) {
+    const std::size_t turn = launches_++ % kReceipts;
+    const Entry receipt{reinterpret_cast<CUdeviceptr>(receipts_ + turn), 8, 0, ++lastVersion};
+    receiptAddresses_[turn] = receipt.address;
+    Arguments arguments;
+    arguments.add({reinterpret_cast<CUdeviceptr>(receiptAddresses_ + turn), 8, 0, receipt.write});
+    // These check nothing, and put the table's address far into the arguments.
+    while (arguments.count < 12) arguments.add({arguments.entries[0].address, 0, 0, 0});
+    Entry entry = restamp(buffer, ++lastVersion);
+    entry.address = slot;
+    arguments.add(entry);
+    once("a launch", {&table, &buffer}, receipt, [&] { return launchKernel(arguments, stream, follower); });
+    ++counts.tablesFollowed;
+  }
+
   /// A launch also fails if a call of the hook's does after it. Then it has stamped its receipt, and must not run
   /// again.
   void once(const char* what, const Buffers& buffers, Entry receipt, const auto& launch) {
@@ -155,6 +174,12 @@ class Model {
     }
   }
 
+  void use(const Buffers& buffers, const auto& body) {
+    for (Buffer* buffer : buffers) CALL(cuStreamWaitEvent(stream, buffer->used, 0));
+    body();
+    for (Buffer* buffer : buffers) CALL(cuEventRecord(buffer->used, stream));
+  }
+
  private:
   static Entry restamp(Buffer& buffer, std::uint32_t version) {
     const std::uint32_t old = buffer.versions[0];
@@ -165,14 +190,9 @@ class Model {
     return {buffer.address, std::min(pages * kPage, buffer.bytes), old, version};
   }
 
-  void use(const Buffers& buffers, const auto& body) {
-    for (Buffer* buffer : buffers) CALL(cuStreamWaitEvent(stream, buffer->used, 0));
-    body();
-    for (Buffer* buffer : buffers) CALL(cuEventRecord(buffer->used, stream));
-  }
-
   /// More than can be queued.
   static constexpr std::size_t kReceipts = 1 << 13;
   std::uint64_t* receipts_ = pinnedWords(kReceipts);
+  std::uint64_t* receiptAddresses_ = pinnedWords(kReceipts);
   std::size_t launches_ = 0;
 };

@@ -7,6 +7,7 @@
 #include "dice.h"
 #include "graph.h"
 #include "model.h"
+#include "tables.h"
 
 class Worker {
  public:
@@ -60,6 +61,9 @@ class Worker {
     if (choice < 48) return model_.copy(anyBuffer(), anyBuffer());
     if (choice < 55) return fill(anyBuffer());
     if (choice < 57) return model_.readBack(anyBuffer());
+    if (usesTables_ && choice >= 70 && choice < 76) return tables_.point(anyBuffer(), dice_);
+    if (usesTables_ && choice >= 76 && choice < 84) return followTable();
+    if (usesTables_ && choice >= 84 && choice < 92) return tables_.useOnce(anyBuffer(), dice_);
     if (choice >= 92 && graph_.isReady()) return graph_.launch();
     // An invented plan can recognize a long run of one kernel.
     for (int left = choice < 61 ? 9 : 1; left > 0; --left) launch({&anyBuffer(), &anyBuffer()});
@@ -83,7 +87,15 @@ class Worker {
   void allocate() {
     const std::size_t sizes[] = {8 + dice_.below(kMiB / 2), 2 * kMiB, 3 * kMiB, 2 * kMiB + dice_.below(5 * kMiB)};
     Buffer buffer{.bytes = (dice_.pick(sizes) + moreBytes_) / 8 * 8, .streamOrdered = dice_.below(16) > 0};
-    if (model_.allocate(buffer)) launch({&buffers_.emplace_back(buffer)});
+    const bool throughTable = usesTables_ && dice_.below(8) == 0;
+    if (!model_.allocate(buffer)) return;
+    buffers_.push_back(buffer);
+    throughTable ? tables_.useOnce(buffers_.back(), dice_) : launch({&buffers_.back()});
+  }
+
+  void followTable() {
+    const auto target = std::ranges::find(buffers_, tables_.target(), &Buffer::address);
+    if (target != buffers_.end()) tables_.follow(*target);
   }
 
   void release(std::size_t index) {
@@ -114,7 +126,9 @@ class Worker {
   Dice usual_, chance_, dice_;
   std::size_t moreBytes_ = 0;
   bool usesGraph_ = chance_.below(2) == 0;
+  bool usesTables_ = chance_.below(3) > 0;
   Model model_;
+  Tables tables_{model_};
   Graph graph_{model_};
   std::vector<CUstream> streams_;
   std::deque<Buffer> buffers_;

@@ -29,8 +29,7 @@ void run(const ScanArguments& arguments, const Context& context) {
         [](Memory&, std::size_t, std::size_t) {});
   auto& report = *static_cast<ScanReport*>(pointerTo(arguments.report));
   if (arguments.alarm != 0) {
-    const auto isPointer = [](std::uint64_t word) { return static_cast<std::uint32_t>(word + (1U << 24)) >= 1U << 25; };
-    if (std::ranges::none_of(hits, isPointer)) return;
+    if (std::ranges::all_of(hits, mayBeTwoSizes)) return;
     __atomic_store_n(&report.alarm, arguments.alarm, __ATOMIC_RELAXED);
     throw Refusal{CUDA_ERROR_LAUNCH_FAILED, "a guard of the hook's has fired", arguments.table};
   }

@@ -184,6 +184,16 @@ void Arena::finish(const Launch& launch, Ticket& ticket) {
   parts_.stopwatch.stopLaunch(ticket.start, stream, ticket.serial);
 }
 
+/// The driver orders the legacy stream and blocking streams after each other, with no call that the hook could see.
+void Arena::inheritHolds(Stream& stream) {
+  Holds& holds = parts_.holds;
+  holds.release();
+  if (holds.holdsUp(&stream) || !holds.holdsUpByDefault(stream)) return;
+  stream.mark();
+  stream.advance();
+  holds.open(stream);
+}
+
 void Arena::beginLookup(const Launch& launch, Lock& lock) {
   if (parts_.suspension.isAway()) throw DriverError{CUDA_ERROR_DEINITIALIZED};
   // What this shows could hide an access from a kernel that is on trial.

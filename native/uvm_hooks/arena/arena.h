@@ -49,6 +49,7 @@ class Arena {
 
   /// See holds.h.
   void openHold(Stream& stream) { parts_.holds.open(stream); }
+  void inheritHolds(Stream& stream);
   void releaseHolds() { parts_.holds.release(); }
   void awaitHolds(Lock& lock) { parts_.holds.await(lock); }
   [[nodiscard]] bool holdsUp(const Stream& stream) const { return parts_.holds.holdsUp(&stream); }

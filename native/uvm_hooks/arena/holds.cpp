@@ -7,10 +7,11 @@
 namespace huvm {
 namespace {
 
-/// An arena that ends with holds leaves this too high, which costs only time.
 std::atomic<int> count = 0;
 
 }  // namespace
+
+Holds::~Holds() { count -= static_cast<int>(holds_.size()); }
 
 bool Holds::exist() { return count.load(std::memory_order_relaxed) > 0; }
 
@@ -21,6 +22,10 @@ void Holds::open(Stream& stream) {
 
 bool Holds::holdsUp(const Stream* stream) const {
   return std::ranges::any_of(holds_, [&](const Hold& hold) { return hold.until.stream == stream; });
+}
+
+bool Holds::holdsUpByDefault(const Stream& stream) const {
+  return std::ranges::any_of(holds_, [&](const Hold& hold) { return stream.synchronizesWith(*hold.until.stream); });
 }
 
 void Holds::defer(const Stream* stream, std::size_t bytes, std::function<void()> letGo) {

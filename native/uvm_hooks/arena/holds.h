@@ -14,11 +14,15 @@ namespace huvm {
 /// that is queued behind it, is not let go until it has finished.
 class Holds {
  public:
+  ~Holds();
+
   /// The work that was last enqueued on the stream may wait for a later launch.
   void open(Stream& stream);
   /// In any arena. This needs no lock.
   static bool exist();
   [[nodiscard]] bool holdsUp(const Stream* stream) const;
+  /// Whether its next work will be, because the legacy stream and blocking streams wait for each other.
+  [[nodiscard]] bool holdsUpByDefault(const Stream& stream) const;
   /// For a stream that is held up.
   void defer(const Stream* stream, std::size_t bytes, std::function<void()> letGo);
 

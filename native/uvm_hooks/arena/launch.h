@@ -9,13 +9,15 @@
 
 namespace huvm {
 
-/// A place in one kernel's arguments. 0 where the pointer goes to something that follows no pointers in memory.
+/// A place in one kernel's arguments.
 using Site = std::uint64_t;
+/// For a pointer that goes to something which is not expected to take a table: a copy, or most of PyTorch's kernels.
+constexpr Site kNoSite = 0;
 
 /// An address that a launch is given.
 struct Pointer {
   CUdeviceptr address;
-  Site site = 0;
+  Site site = kNoSite;
   bool mayWrite = true;
 };
 
@@ -25,6 +27,8 @@ struct Launch {
   /// Kernels of the same name and parameters are one kind, which is how plans and traces know them.
   std::uint32_t kind = 0;
   const std::string* name = nullptr;
+  /// For a graph: the names of its kernels.
+  const std::string* contents = nullptr;
   /// Tells apart even kernels of one kind. What has been learnt of a kernel goes by this.
   std::uint32_t code = 0;
   /// Into the hook's address space.
@@ -35,13 +39,14 @@ struct Launch {
   bool namesAll = false;
   /// It is a kernel or a graph. A copy or the like reaches only what it is given.
   bool followsPointers = false;
+  bool isCollective = false;
   /// It is no kernel, but may write any value, such as half of an address.
   bool writesValues = false;
   /// It may not finish until the job has made some later launch.
   bool mayWait = false;
   /// Nobody has looked for the pointers that it may follow: see `Pager::bookAll`.
   bool isBlind = false;
-  /// Its code has not run since the job was first short of memory.
+  /// Its code has not run since the job was first short of memory. `Sight::look` sets this and `isBlind`.
   bool isFirst = false;
   /// It is the hook's, so plans and traces know nothing of it.
   bool isOwn = false;

@@ -60,6 +60,7 @@ namespace huvm {
   CALL(streamGetCaptureInfo, cuStreamGetCaptureInfo_v3, \
        (CUstream, int*, std::uint64_t*, CUgraph*, const CUgraphNode**, const void**, std::size_t*)) \
   CALL(streamGetCtx, cuStreamGetCtx, (CUstream, CUcontext*)) \
+  CALL(streamGetFlags, cuStreamGetFlags, (CUstream, unsigned*)) \
   CALL(streamIsCapturing, cuStreamIsCapturing, (CUstream, int*)) \
   CALL(streamQuery, cuStreamQuery, (CUstream)) \
   CALL(streamSynchronize, cuStreamSynchronize, (CUstream)) \

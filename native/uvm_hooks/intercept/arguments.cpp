@@ -9,7 +9,7 @@
 namespace huvm {
 namespace {
 
-Site shifted(Site site, std::size_t bytes) { return site != 0 ? site + (bytes << 1) : 0; }
+Site shifted(Site site, std::size_t bytes) { return site != kNoSite ? site + (bytes << 1) : kNoSite; }
 
 CUdeviceptr wordAt(const void* data, std::size_t at) {
   CUdeviceptr word = 0;
@@ -30,8 +30,10 @@ Launch launchOf(Kernel kernel) {
   Launch launch;
   launch.kind = kernel.kind->id;
   launch.name = &kernel.kind->name;
+  launch.contents = &kernel.kind->contents;
   launch.code = kernel.code;
   launch.followsPointers = kernel.kind->followsPointers;
+  launch.isCollective = kernel.kind->isCollective;
   launch.mayWait = kernel.kind->mayWait;
   launch.pointers.reserve(16);
   return launch;
@@ -59,12 +61,14 @@ void addPointers(const void* data, std::size_t bytes, Site site, Launch& launch)
   for (; at < offsets; ++at) look(at);
 }
 
-Launch readArguments(Kernel kernel, void** parameters, void** extra) {
+Launch readArguments(Kernel kernel, void** parameters, void** extra, bool isNode) {
   const Kind& kind = *kernel.kind;
+  // Within a graph, any kernel may carry a table to a later one.
+  const bool hasSites = !kind.isCollective && (kind.mayTakeTable || isNode);
   Launch launch = launchOf(kernel);
   const auto read = [&](const void* data, std::size_t bytes, std::size_t offset) {
-    addPointers(data, bytes, kind.mayTakeTable ? siteOf(kernel, offset) : 0, launch);
-    if (kind.mayTakeTable) addHostPointers(data, bytes, siteOf(kernel, offset), launch);
+    addPointers(data, bytes, hasSites ? siteOf(kernel, offset) : kNoSite, launch);
+    if (hasSites) addHostPointers(data, bytes, siteOf(kernel, offset), launch);
   };
   if (parameters != nullptr) {
     launch.namesAll = !kind.readable;

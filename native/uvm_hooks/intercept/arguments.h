@@ -13,7 +13,7 @@ inline Site siteOf(Kernel kernel, std::size_t offset) { return Site{kernel.code}
 /// Adds the addresses in `data`, which begins at `site`. Looks at every offset, since a packed struct can hold a
 /// pointer anywhere.
 void addPointers(const void* data, std::size_t bytes, Site site, Launch& launch);
-Launch readArguments(Kernel kernel, void** parameters, void** extra);
+Launch readArguments(Kernel kernel, void** parameters, void** extra, bool isNode = false);
 
 /// The first byte of each end of a copy, or 0 for an array.
 struct Ends {

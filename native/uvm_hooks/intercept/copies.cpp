@@ -3,12 +3,15 @@
 namespace huvm {
 namespace {
 
-/// The driver does not know pageable memory, and says so with an error.
+/// Whether the CPU can read it. Host memory that the job has mapped for a device may be closed to the CPU.
 bool isOnHost(CUdeviceptr address) {
   int type = CU_MEMORYTYPE_HOST;
   if (isOurs(address)) return false;
   const CUresult result = driver().pointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
-  return result == CUDA_ERROR_INVALID_VALUE || (result == CUDA_SUCCESS && type == CU_MEMORYTYPE_HOST);
+  // The driver does not know pageable memory, and says so with an error.
+  if (result != CUDA_SUCCESS || type != CU_MEMORYTYPE_HOST) return result == CUDA_ERROR_INVALID_VALUE;
+  const Lock lock(pagingMutex());
+  return Process::get().sight().outside().isPinned(address);
 }
 
 /// Until the sight is open, the hook's own memory needs no look: it will all be scanned then.
@@ -23,7 +26,7 @@ void addRow(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, Findings& findi
 CUresult copy(Call call, CUstream stream, Kernel kind, Ends ends, const Transfer* transfer) {
   Launch launch = launchOf(kind);
   launch.pointers.push_back({ends.to});
-  launch.pointers.push_back({ends.from, 0, false});
+  launch.pointers.push_back({ends.from, kNoSite, false});
   return serveOrCapture(std::move(launch), stream, call, transfer);
 }
 

@@ -42,7 +42,8 @@ bool Dispatch::awaitVerdict() {
   const BesideCapture scope;
   const CUresult result = driver().streamQuery(launch_.stream->handle());
   if (result != CUDA_ERROR_ILLEGAL_ADDRESS) return result == CUDA_SUCCESS;
-  stopJob(*launch_.name + " used memory that huvm did not see it name (if the job is right, it needs --mode in-place)");
+  stopJob(*launch_.name + " used memory that huvm did not see it name (if the job is right, it needs --mode in-place)" +
+          (launch_.contents->empty() ? "" : ". Its kernels are " + *launch_.contents));
 }
 
 std::vector<std::shared_ptr<Context>> Dispatch::takeExchangesDue() {

@@ -8,7 +8,7 @@ namespace huvm {
 CUresult createTexture(Call call, const std::uint64_t* texture, const void* resource) {
   // A resource begins with its type, and then its address if it has one.
   Launch content;
-  addPointers(resource, 2 * sizeof(CUdeviceptr), 0, content);
+  addPointers(resource, 2 * sizeof(CUdeviceptr), kNoSite, content);
   check(withMapped(content, call));
   const Lock lock(pagingMutex());
   Outside& outside = Process::get().sight().outside();

@@ -79,7 +79,7 @@ Kind ask(Handle handle, CUresult (*getName)(const char**, Handle),
   // All ranks make their other collectives in one order, so those wait only for what came before.
   kind.mayWait = kind.isCollective && kind.name.find("SendRecv") != std::string::npos;
   // PyTorch's own kernels declare their tables. They are most of a step's launches.
-  kind.mayTakeTable = !kind.isCollective && (!kind.name.starts_with("_ZN2at6native") || declaresTable(kind.name));
+  kind.mayTakeTable = !kind.name.starts_with("_ZN2at6native") || declaresTable(kind.name);
   kind.readable = hasName || !kind.parameterBytes.empty();
   return kind;
 }
@@ -91,6 +91,15 @@ const void* ownerOf(CUfunction handle, bool isFunction) {
   static const auto getLibrary = reinterpret_cast<CUresult (*)(void**, CUfunction)>(driverSymbol("cuKernelGetLibrary"));
   void* library = nullptr;
   return getLibrary != nullptr && getLibrary(&library, handle) == CUDA_SUCCESS ? library : nullptr;
+}
+
+std::string listOf(const std::vector<Kernel>& kernels) {
+  constexpr std::size_t kMostBytes = 2000;
+  std::set<std::string_view> names;
+  for (const Kernel kernel : kernels) names.insert(kernel.kind->name);
+  std::string list;
+  for (const std::string_view name : names) list.append(list.empty() ? "" : ", ").append(name);
+  return list.size() <= kMostBytes ? list : list.substr(0, kMostBytes) + "...";
 }
 
 template <typename Predicate>
@@ -132,7 +141,9 @@ Kernel describeGraph(const std::vector<Kernel>& kernels) {
   for (const Kernel kernel : kernels) ids.insert(kernel.kind->id), codes.insert(kernel.code);
   Table& known = table();
   const std::lock_guard lock(known.mutex);
-  const Kind& kind = known.graphKinds.try_emplace(ids, Kind{known.nextId(), "graph"}).first->second;
+  const Kind& kind =
+      known.graphKinds.try_emplace(ids, Kind{.id = known.nextId(), .name = "graph", .contents = listOf(kernels)})
+          .first->second;
   std::uint32_t& code = known.graphCodes[codes];
   if (code == 0) code = ++known.lastCode;
   return {&kind, code};

@@ -24,6 +24,8 @@ struct Kind {
   bool isCollective = false;
   /// It may not finish until the job has made some later launch.
   bool mayWait = false;
+  /// For a graph: its kernels, for a message.
+  std::string contents{};
 };
 
 /// A compiler at run time gives one name to many kernels, so each that is loaded has a `code` of its own.

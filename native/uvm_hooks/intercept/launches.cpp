@@ -24,6 +24,9 @@ CUresult serve(Launch launch, CUstream handle, const Transfer* transfer, const E
   const Gate::Pass pass(lock);
   Stream& stream = *(launch.stream = &process.stream(handle));
   stream.markLegacy();
+  if (Holds::exist()) {
+    for (const auto& context : process.contexts()) context->arena().inheritHolds(stream);
+  }
   process.openSightIfShort();
   StreamProbe probe(stream, lock);
   process.sight().look(launch, transfer, probe);
@@ -89,7 +92,7 @@ CUresult launchKernelEx(CUresult (*real)(const CUlaunchConfig*, CUfunction, void
 }
 
 CUresult readAt(Call call, CUstream stream, Kernel kind, CUdeviceptr address) {
-  return touchAt(call, stream, kind, {address, 0, false});
+  return touchAt(call, stream, kind, {address, kNoSite, false});
 }
 
 CUresult writeAt(Call call, CUstream stream, Kernel kind, CUdeviceptr address) {
@@ -99,7 +102,7 @@ CUresult writeAt(Call call, CUstream stream, Kernel kind, CUdeviceptr address) {
 CUresult writeValues(Call call, CUstream stream, Kernel kind, const void* data, std::size_t bytes) {
   Launch launch = launchOf(kind);
   launch.writesValues = true;
-  addPointers(data, bytes, 0, launch);
+  addPointers(data, bytes, kNoSite, launch);
   return serveOrCapture(std::move(launch), stream, call);
 }
 

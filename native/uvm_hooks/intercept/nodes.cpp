@@ -15,7 +15,7 @@ Contents everything() {
 
 Contents within(const void* data, std::size_t bytes) {
   Contents contents;
-  addPointers(data, bytes, 0, contents.launch);
+  addPointers(data, bytes, kNoSite, contents.launch);
   return contents;
 }
 
@@ -25,7 +25,7 @@ Contents ofKernel(const CUDA_KERNEL_NODE_PARAMS& kernel) {
   if (function == nullptr) return everything();
   const Kernel described = describeKernel(function);
   if (!hasArguments && !described.kind->parameterBytes.empty()) return everything();
-  return {readArguments(described, kernel.kernelParams, kernel.extra), {described}};
+  return {readArguments(described, kernel.kernelParams, kernel.extra, true), {described}};
 }
 
 Contents ofCopy(const CUDA_MEMCPY3D& copy) {

@@ -1,6 +1,7 @@
 #include "intercept/probe.h"
 
 #include "intercept/dispatch.h"
+#include "intercept/room.h"
 
 namespace huvm {
 namespace {
@@ -18,10 +19,37 @@ bool StreamProbe::pollHeldUp() {
   });
 }
 
-bool StreamProbe::outlastHolds() {
-  if (!pollHeldUp()) return true;
+void StreamProbe::awaitHolds() {
   for (const auto& context : std::vector(Process::get().contexts())) context->arena().awaitHolds(lock_);
-  return !pollHeldUp();
+}
+
+bool StreamProbe::outlastHolds() { return !pollHeldUp() || (awaitHolds(), !pollHeldUp()); }
+
+bool StreamProbe::canGuard(CUcontext context) const {
+  return context == stream_.context() && Scanner::find(context) != nullptr;
+}
+
+void StreamProbe::guard(Buffer& table, const std::vector<Extent>& known, const std::string& name) {
+  const Scanner& scanner = *Scanner::find(stream_.context());
+  const ScanArguments arguments = scanner.argumentsForGuard(table.extent, known, name);
+  const auto enqueue = [&] { return scanner.scan(stream_.handle(), arguments); };
+  // A stream that is held up may have a full queue, and nothing may be made to wait for it.
+  if (pollHeldUp()) return check(callUnlocked(lock_, enqueue));
+  check(enqueue());
+  table.guard.add(stream_.advance());
+}
+
+/// Null while any stream is held up, since loading a module may wait for all of the context's work.
+Scanner* StreamProbe::openScanner() {
+  if (Scanner* scanner = Scanner::find(stream_.context())) return scanner;
+  awaitHolds();
+  if (Holds::exist()) return nullptr;
+  const auto open = [&] {
+    Lock lock(pagingMutex());
+    return guarded([&] { return Scanner::open(stream_.context(), lock), CUDA_SUCCESS; });
+  };
+  check(callUnlocked(lock_, [&] { return withRoom(Call(open)); }));
+  return Scanner::find(stream_.context());
 }
 
 bool StreamProbe::catchUp() {
@@ -53,20 +81,22 @@ std::optional<Findings> StreamProbe::scan(Extent table, const std::vector<Extent
   };
   const std::uint64_t id = idOfTable();
   if (id == 0 || table.bytes < sizeof(CUdeviceptr)) return Findings{};
-  Scanner& scanner = Scanner::open(stream_.context(), lock_);
-  ScanReport& report = scanner.borrowReport(lock_);
+  Scanner* scanner = openScanner();
+  if (scanner == nullptr) return std::nullopt;
+  ScanReport& report = scanner->borrowReport(lock_);
   Launch launch;
   launch.stream = &stream_;
-  launch.pointers.push_back({table.address, 0, false});
+  launch.pointers.push_back({table.address, kNoSite, false});
   launch.isOwn = true;
   stream_.markLegacy();
   check(Dispatch(launch, lock_).run([&] {
     if (idOfTable() != id) return CUDA_SUCCESS;
     const ScanArguments arguments = Scanner::argumentsFor(table, known, report);
+    const auto enqueue = [&] { return scanner->scan(stream_.handle(), arguments); };
     const Unlocked unlocked(lock_);
-    return scanner.scan(stream_.handle(), arguments);
+    return withRoom(Call(enqueue));
   }));
-  return catchUp() ? std::optional(scanner.giveBack(report)) : std::nullopt;
+  return catchUp() ? std::optional(scanner->giveBack(report)) : std::nullopt;
 }
 
 }  // namespace huvm

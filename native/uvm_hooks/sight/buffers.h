@@ -40,7 +40,7 @@ struct Buffer {
   /// The latest guard that reads it.
   Fences guard{};
   /// The kernel that last made it `unread`.
-  Site writer = 0;
+  Site writer = kNoSite;
   /// See `Buffers::forgetContents`.
   std::uint64_t era = 0;
 };

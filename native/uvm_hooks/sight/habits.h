@@ -1,9 +1,10 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "arena/launch.h"
@@ -17,24 +18,34 @@ class Habit {
     unseen,
     /// They held no addresses.
     direct,
-    /// One held some, which may have been a former occupant's.
+    /// One held some, which may have been data, or a former occupant's.
     suspected,
-    /// One held some that were written since its allocation. This is for good.
+    /// Several did. This is for good.
     indirect,
+  };
+  /// What one scan found.
+  struct Result {
+    bool heldAddresses;
+    /// For a tracked buffer: whether all that it held was within its reach.
+    std::optional<bool> wasForeseen{};
   };
 
   [[nodiscard]] Kind kind() const { return kind_; }
+  /// Whether tracking has always told where its tables point, so that a guard can take the place of a scan.
+  [[nodiscard]] bool isForeseeable() const { return foreseen_ >= kEnough && !wasSurprised_; }
 
-  /// `isTracked` means that the buffer can hold nothing from before its allocation.
-  void learn(bool heldAddresses, bool isTracked) {
+  void learn(Result result) {
     // A real table may be empty for a while.
     constexpr std::uint8_t kMostEmptyScans = 64;
-    if (kind_ == Kind::indirect) return;
-    if (heldAddresses) {
-      kind_ = isTracked ? Kind::indirect : Kind::suspected;
+    if (result.wasForeseen == false) wasSurprised_ = true;
+    if (result.heldAddresses) {
       emptyScans_ = 0;
-    } else if (kind_ != Kind::suspected || isTracked || ++emptyScans_ > kMostEmptyScans) {
-      kind_ = Kind::direct;
+      if (result.wasForeseen == true && foreseen_ < kEnough) ++foreseen_;
+      if (kind_ != Kind::indirect) kind_ = ++finds_ < kEnough ? Kind::suspected : Kind::indirect;
+    } else if (kind_ != Kind::indirect) {
+      // A tracked buffer holds nothing of a former occupant's, so if it is empty, that is what the suspicion was.
+      if (kind_ != Kind::suspected || result.wasForeseen || ++emptyScans_ > kMostEmptyScans)
+        kind_ = Kind::direct, finds_ = 0;
     }
   }
 
@@ -44,7 +55,13 @@ class Habit {
   bool takeBlame() { return blamedLaunches_ > 0 && blamedLaunches_-- > 0; }
 
  private:
+  /// So many finds are no chance.
+  static constexpr std::uint8_t kEnough = 4;
+
   Kind kind_ = Kind::unseen;
+  std::uint8_t finds_ = 0;
+  std::uint8_t foreseen_ = 0;
+  bool wasSurprised_ = false;
   std::uint8_t emptyScans_ = 0;
   std::uint8_t blamedLaunches_ = 0;
 };
@@ -54,18 +71,20 @@ class Habits {
  public:
   Habit& at(Site site) { return bySite_[site]; }
 
-  /// How many launches of this code have been counted.
-  [[nodiscard]] std::uint64_t launchesOf(std::uint32_t code) const {
-    return code < launches_.size() ? launches_[code] : 0;
-  }
-  void countLaunch(std::uint32_t code) {
-    if (code >= launches_.size()) launches_.resize(code + 1);
-    ++launches_[code];
-  }
-  /// A table may be empty at first, so launches 1, 4, 16 and so on are scanned in full, and then every 16,384th.
-  [[nodiscard]] bool isScanDue(std::uint32_t code) const {
-    const std::uint64_t next = launchesOf(code) + 1;
-    return next % 16384 == 0 || (std::has_single_bit(next) && std::countr_zero(next) % 2 == 0);
+  struct Turn {
+    bool isFirst;
+    bool isScanDue;
+  };
+  /// A table may be empty at first, so a kernel's buffers are scanned at its 1st, 4th, 16th and 64th launch. A scan
+  /// makes the host wait, so after that they are scanned only once in each round of the job's launches.
+  Turn countLaunch(std::uint32_t code) {
+    constexpr std::uint64_t kLaunchesInRound = 250'000;
+    if (code >= byCode_.size()) byCode_.resize(code + 1);
+    auto& [launches, lastRound] = byCode_[code];
+    const std::uint64_t round = launches_++ / kLaunchesInRound;
+    const bool isNewRound = std::exchange(lastRound, round) != round;
+    ++launches;
+    return {launches == 1, isNewRound || launches == 1 || launches == 4 || launches == 16 || launches == 64};
   }
 
   /// A library makes its tables anew for each call, and in the same size.
@@ -76,9 +95,14 @@ class Habits {
   [[nodiscard]] bool isTableSize(std::size_t bytes) const { return tableSizes_.contains(bytes); }
 
  private:
+  struct Count {
+    std::uint64_t launches;
+    std::uint64_t lastRound;
+  };
+
+  std::vector<Count> byCode_;
+  std::uint64_t launches_ = 0;
   std::unordered_map<Site, Habit> bySite_;
-  /// By code.
-  std::vector<std::uint64_t> launches_;
   std::unordered_set<std::size_t> tableSizes_;
 };
 

@@ -20,6 +20,9 @@ struct ScanReport {
   std::array<std::uint64_t, 65536> words;
 };
 
+/// A table may also hold sizes, and two of those side by side can read as an address.
+constexpr bool mayBeTwoSizes(std::uint64_t word) { return static_cast<std::uint32_t>(word + (1U << 24)) < 1U << 25; }
+
 struct ScanArguments {
   struct Known {
     std::uint64_t address;
@@ -34,8 +37,7 @@ struct ScanArguments {
   std::uint64_t usedBytes;
   std::uint64_t report;
   /// Unless this is 0 the launch is a guard. It then counts nothing. At a hit it writes this to the report, and lets
-  /// nothing behind it on its stream run. It passes over words whose lower half is a small number, since a table may
-  /// also hold sizes, and two of those side by side can read as an address.
+  /// nothing behind it on its stream run. It passes over words that `mayBeTwoSizes`.
   std::uint64_t alarm;
   std::uint64_t knownCount;
   std::array<Known, 128> known;

@@ -30,8 +30,7 @@ Scanner* Scanner::find(CUcontext context) {
   return found != scanners().end() ? &found->second : nullptr;
 }
 
-Scanner& Scanner::open(CUcontext context, Lock& lock) {
-  if (Scanner* scanner = find(context)) return *scanner;
+void Scanner::open(CUcontext context, Lock& lock) {
   Scanner scanner;
   scanner.context_ = context;
   {
@@ -39,15 +38,16 @@ Scanner& Scanner::open(CUcontext context, Lock& lock) {
     const InContext scope(context);
     const BesideCapture relaxed;
     CUmodule module = nullptr;
-    if (const CUresult result = driver().moduleLoadData(&module, huvmScanPtx)) {
+    const CUresult result = driver().moduleLoadData(&module, huvmScanPtx);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY) {
       say("cannot look for pointers in the job's memory: the driver did not compile huvm's kernel (CUDA error %d)",
           result);
-      throw DriverError{result};
     }
+    check(result);
     check(driver().moduleGetFunction(&scanner.function_, module, kScanKernel));
     scanner.alarms_ = scanner.spare_.emplace_back(&scanner.makeReport());
   }
-  return scanners().try_emplace(context, std::move(scanner)).first->second;
+  scanners().try_emplace(context, std::move(scanner));
 }
 
 void Scanner::forget(CUcontext context) { scanners().erase(context); }
@@ -113,11 +113,11 @@ CUresult Scanner::scan(CUstream stream, const ScanArguments& arguments) const {
   return driver().launchKernel(function_, blocks, 1, 1, kThreads, 1, 1, 0, stream, parameters, nullptr);
 }
 
-void Scanner::guard(Stream& stream, Extent table, const std::vector<Extent>& known, const std::string& name) {
+ScanArguments Scanner::argumentsForGuard(Extent table, const std::vector<Extent>& known,
+                                         const std::string& name) const {
   ScanArguments arguments = argumentsFor(table, known, *alarms_);
   arguments.alarm = reinterpret_cast<std::uintptr_t>(&name);
-  check(scan(stream.handle(), arguments));
-  stream.advance();
+  return arguments;
 }
 
 }  // namespace huvm

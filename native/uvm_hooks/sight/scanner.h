@@ -28,7 +28,7 @@ class Scanner {
   /// Null until it has been opened.
   static Scanner* find(CUcontext context);
   /// The first call has the driver compile the kernel, without the lock.
-  static Scanner& open(CUcontext context, Lock& lock);
+  static void open(CUcontext context, Lock& lock);
   /// The context has ended, and taken the kernel and the reports with it.
   static void forget(CUcontext context);
   /// Ends the job, with the kernel's name, if a guard has found a pointer that it was not told of.
@@ -42,8 +42,9 @@ class Scanner {
   CUresult scan(CUstream stream, const ScanArguments& arguments) const;
   [[nodiscard]] static ScanArguments argumentsFor(Extent table, const std::vector<Extent>& known, ScanReport& report);
 
-  /// Enqueues a guard for the launch that follows. `name` must last.
-  void guard(Stream& stream, Extent table, const std::vector<Extent>& known, const std::string& name);
+  /// The same for a guard. `name` must last.
+  [[nodiscard]] ScanArguments argumentsForGuard(Extent table, const std::vector<Extent>& known,
+                                                const std::string& name) const;
 
  private:
   ScanReport& makeReport() const;

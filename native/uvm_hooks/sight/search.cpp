@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/config.h"
 #include "sight/sight.h"
 
 namespace huvm {
@@ -14,15 +13,26 @@ using Kind = Habit::Kind;
 /// Stands for all that a kernel reaches through the pointer at `site`.
 Site behind(Site site) { return site | 1; }
 
+std::vector<Extent> withMargins(std::vector<Extent> extents) {
+  for (Extent& extent : extents)
+    extent = {extent.address - Allocations::kMargin, extent.bytes + 2 * Allocations::kMargin};
+  return extents;
+}
+
+bool wouldPassGuard(const std::vector<CUdeviceptr>& addresses, const std::vector<Extent>& extents) {
+  return std::ranges::all_of(addresses, [&](CUdeviceptr address) {
+    return mayBeTwoSizes(address) ||
+           std::ranges::any_of(extents, [&](Extent extent) { return address - extent.address < extent.bytes; });
+  });
+}
+
 }  // namespace
 
 class Sight::Search {
  public:
-  Search(Sight& sight, Launch& launch, Probe& probe)
-      : sight_(sight),
-        launch_(launch),
-        probe_(probe),
-        isThorough_(config().check || sight.habits_.isScanDue(launch.code)) {}
+  /// A thorough search scans every buffer that has been written to.
+  Search(Sight& sight, Launch& launch, Probe& probe, bool isThorough)
+      : sight_(sight), launch_(launch), probe_(probe), isThorough_(isThorough) {}
 
   void run() {
     for (const Pointer& pointer : launch_.hostPointers) followPinned(pointer);
@@ -33,6 +43,9 @@ class Sight::Search {
   }
 
  private:
+  /// What becomes of a scan if the host cannot wait for it.
+  enum class Need : std::uint8_t { none, skippable, vital };
+
   /// The CPU may change pinned memory at any time, so what it held at an earlier launch says nothing.
   void followPinned(Pointer pointer) {
     const Outside& outside = sight_.outside_;
@@ -40,112 +53,117 @@ class Sight::Search {
     const auto targets = [&](Outside::Depth depth) {
       return sight_.targetsOf(outside.scanPinned(pointer.address, depth), behind(pointer.site));
     };
-    const Kind kind = sight_.habits_.at(pointer.site).kind();
-    const bool isLikely = kind >= Kind::suspected || !targets(Outside::Depth::glance).empty();
-    if (!isLikely && kind != Kind::unseen && !isThorough_) return;
+    Habit& habit = sight_.habits_.at(pointer.site);
+    const bool isVital = habit.kind() != Kind::direct || !targets(Outside::Depth::glance).empty();
     // Queued work may yet write to it.
-    if (!outlastHolds(isLikely || kind == Kind::unseen)) return;
-    if (!probe_.catchUp()) return giveUp();
+    if (!awaitTurnToScan(isVital ? Need::vital : isThorough_ ? Need::skippable : Need::none)) return;
+    if (!probe_.catchUp()) return nameAll();
     const std::vector<Pointer> found = targets(Outside::Depth::whole);
-    sight_.habits_.at(pointer.site).learn(!found.empty(), false);
+    habit.learn({!found.empty()});
     add(found);
   }
 
   void follow(Pointer pointer) {
     Buffer* buffer = sight_.buffers_.at(pointer.address);
-    if (buffer == nullptr || buffer->content == Content::fresh) return;
+    if (buffer == nullptr) return;
     const Extent extent = buffer->extent;
-    if (pointer.site == 0) {
-      // It is not expected to take a table, so it is spared all scans but those of one.
-      if (buffer->content == Content::table && !seen_.contains(extent.address) && outlastHolds(true))
-        readBack(extent, 0);
+    const bool isTable = buffer->content == Content::table;
+    if (pointer.site == kNoSite) {
+      if (isTable && !followed_.contains(extent.address) && awaitTurnToScan(Need::vital)) scan(extent, kNoSite);
       return;
     }
+    if (buffer->content == Content::fresh && !Holds::exist()) return;
     Habit& habit = sight_.habits_.at(pointer.site);
-    if (const auto seen = seen_.find(extent.address); seen != seen_.end()) {
-      if (seen->second) habit.learn(*seen->second, buffer->reach.has_value());
+    if (buffer->content == Content::fresh) {
+      // The launch that ends the hold may fill it first.
+      if (habit.kind() >= Kind::suspected) awaitTurnToScan(Need::vital);
       return;
     }
-    const bool isLikely = habit.kind() >= Kind::suspected || buffer->content == Content::table;
-    if (isLikely && buffer->reach && (habit.kind() == Kind::indirect || probe_.pollHeldUp())) {
-      if (followTracked(*buffer, pointer.site)) return;
+    if (const auto earlier = followed_.find(extent.address); earlier != followed_.end()) {
+      if (earlier->second) habit.learn(*earlier->second);
+      return;
     }
-    const bool isNeeded = isLikely || habit.kind() == Kind::unseen;
-    const bool isDue = isNeeded || buffer->content == Content::unread || isThorough_;
-    if (isDue && outlastHolds(isNeeded)) readBack(extent, pointer.site);
+    if (buffer->reach && habit.isForeseeable() && followTracked(*buffer, pointer.site)) return;
+    const bool isDue = buffer->content == Content::unread || isThorough_;
+    const Need need = isTable || habit.kind() != Kind::direct ? Need::vital : isDue ? Need::skippable : Need::none;
+    if (awaitTurnToScan(need)) scan(extent, pointer.site);
   }
 
   /// The launch names all that the table can point to, and nobody waits. False if there can be no guard.
   bool followTracked(Buffer& table, Site site) {
-    Stream& stream = *launch_.stream;
-    Scanner* scanner = Scanner::find(stream.context());
-    if (scanner == nullptr || table.context != stream.context() || !table.reach) return false;
-    seen_[table.extent.address] = std::nullopt;
-    std::vector<Extent> known;
-    for (const Extent extent : *table.reach) {
-      launch_.pointers.push_back({extent.address, behind(site)});
-      known.push_back({extent.address - Allocations::kMargin, extent.bytes + 2 * Allocations::kMargin});
-    }
-    if (probe_.pollHeldUp()) return true;
-    scanner->guard(stream, table.extent, known, *launch_.name);
-    table.guard.add(stream.tail());
+    if (!table.reach || !probe_.canGuard(table.context)) return false;
+    followed_[table.extent.address] = std::nullopt;
+    for (const Extent extent : *table.reach) launch_.pointers.push_back({extent.address, behind(site)});
+    probe_.guard(table, withMargins(*table.reach), *launch_.name);
     return true;
   }
 
-  void readBack(Extent table, Site site) {
-    const std::optional<std::vector<Pointer>> targets = scan(table, behind(site));
+  void scan(Extent table, Site site) {
+    const std::optional<Findings> findings = findAll(table);
     // The lock was released meanwhile.
     Buffer* buffer = sight_.buffers_.at(table.address);
     if (buffer == nullptr) return;
-    if (!targets) return giveUp();
-    const bool holdsAddresses = !targets->empty();
-    seen_[table.address] = holdsAddresses;
-    sight_.habits_.at(site).learn(holdsAddresses, buffer->reach.has_value());
-    if (buffer->content != Content::table) buffer->content = holdsAddresses ? Content::table : Content::plain;
-    if (!holdsAddresses) return;
+    if (!findings) return nameAll();
+    const std::vector<Pointer> targets = sight_.targetsOf(*findings, site == kNoSite ? kNoSite : behind(site));
+    Habit::Result result{!targets.empty()};
+    if (buffer->reach) result.wasForeseen = wouldPassGuard(findings->addresses, withMargins(*buffer->reach));
+    followed_[table.address] = result;
+    if (site != kNoSite) sight_.habits_.at(site).learn(result);
+    if (buffer->content != Content::table) buffer->content = targets.empty() ? Content::plain : Content::table;
+    if (targets.empty()) return;
     sight_.habits_.addTableSize(table.bytes);
-    if (buffer->writer != 0) sight_.habits_.at(buffer->writer).blame();
-    add(*targets);
+    if (buffer->writer != kNoSite) sight_.habits_.at(buffer->writer).blame();
+    add(targets);
+    addDangling(*findings);
+  }
+
+  /// They name nothing, but the kernel may copy them into a tracked buffer, whose guard must let them pass.
+  void addDangling(const Findings& findings) {
+    std::size_t added = 0;
+    for (const CUdeviceptr address : findings.addresses) {
+      if (sight_.find_(address).allocation != nullptr) continue;
+      launch_.pointers.push_back({address, kNoSite, false});
+      // With so many, tracking ends anyway.
+      if (++added > Scanner::kMaxKnown) return;
+    }
   }
 
   /// A report holds only so many words, so a long table takes several scans, each for what the others have not found.
-  std::optional<std::vector<Pointer>> scan(Extent table, Site site) {
-    std::vector<Pointer> targets;
-    for (std::vector<Extent> known{table}; known.size() <= Scanner::kMaxKnown;) {
-      const std::optional<Findings> findings = probe_.scan(table, known);
-      if (!findings) break;
-      const std::vector<Pointer> found = sight_.targetsOf(*findings, site);
-      std::ranges::copy(found, std::back_inserter(targets));
-      if (findings->areData() || findings->hits == findings->addresses.size()) return targets;
-      if (found.empty()) break;
+  std::optional<Findings> findAll(Extent table) {
+    std::vector<Extent> known{table};
+    std::optional<Findings> all = probe_.scan(table, known);
+    for (std::optional<Findings> last = all; last && !all->areData() && last->hits > last->addresses.size();) {
+      const std::vector<Pointer> found = sight_.targetsOf({last->addresses}, kNoSite);
       for (const Pointer& pointer : found) known.push_back(sight_.find_(pointer.address).allocation->extent);
+      if (found.empty() || known.size() > Scanner::kMaxKnown || !(last = probe_.scan(table, known)))
+        return std::nullopt;
+      std::ranges::copy(last->addresses, std::back_inserter(all->addresses));
     }
-    return std::nullopt;
+    return all;
   }
 
-  /// False if there can be no scan. If one is needed, the launch is then taken to reach everything.
-  bool outlastHolds(bool isNeeded) {
+  /// False if there is to be no scan. Where a vital one cannot be had, the launch names every block instead.
+  bool awaitTurnToScan(Need need) {
+    if (need == Need::none) return false;
     if (probe_.outlastHolds()) return true;
-    if (isNeeded) giveUp();
+    if (need == Need::vital) nameAll();
     return false;
   }
 
-  void giveUp() { launch_.namesAll = true; }
+  void nameAll() { launch_.namesAll = true; }
   void add(const std::vector<Pointer>& targets) { std::ranges::copy(targets, std::back_inserter(launch_.pointers)); }
 
   Sight& sight_;
   Launch& launch_;
   Probe& probe_;
   const bool isThorough_;
-  /// The buffers that have been followed, and for those that were scanned, whether they held addresses.
-  std::unordered_map<CUdeviceptr, std::optional<bool>> seen_;
+  /// By address, each with the result of its scan if it had one.
+  std::unordered_map<CUdeviceptr, std::optional<Habit::Result>> followed_;
 };
 
-void Sight::follow(Launch& launch, Probe& probe) {
+void Sight::follow(Launch& launch, Probe& probe, bool isThorough) {
   outside_.addTargets(launch.pointers, behind(Site{launch.code} << 32));
-  launch.isFirst = habits_.launchesOf(launch.code) == 0;
-  if (!launch.namesAll) Search(*this, launch, probe).run();
-  habits_.countLaunch(launch.code);
+  if (!launch.namesAll) Search(*this, launch, probe, isThorough).run();
 }
 
 }  // namespace huvm

@@ -10,6 +10,19 @@ namespace huvm {
 
 using Content = Buffer::Content;
 
+namespace {
+
+/// A launch can write the addresses that it is given, and those that it can read from tracked buffers.
+template <typename Tracked>
+std::vector<Pointer> withReaches(std::vector<Pointer> pointers, const Tracked& tracked) {
+  for (const Buffer* buffer : tracked) {
+    for (const Extent extent : buffer->reach.value_or(std::vector<Extent>())) pointers.push_back({extent.address});
+  }
+  return pointers;
+}
+
+}  // namespace
+
 void Sight::open() {
   buffers_.forgetContents();
   open_ = true;
@@ -19,8 +32,8 @@ void Sight::allocated(Found found, Stream* stream) {
   if (!isOpen()) return;
   const Extent extent = found.allocation->extent;
   Buffer& buffer = buffers_.addFresh(extent, found.arena->card().context);
-  // Clearing what may become a table makes all addresses in it the job's own. It is safe only now, before the job has
-  // it.
+  // A buffer that starts as zeros holds no old addresses, and so can be tracked. Later on, clearing it could race with
+  // the job's own writes.
   if (found.allocation->block || stream == nullptr || !habits_.isTableSize(extent.bytes)) return;
   if (found.arena->holdsUp(*stream)) return;
   const InContext scope(stream->context());
@@ -52,31 +65,42 @@ void Sight::look(Launch& launch, const Transfer* transfer, Probe& probe) {
     return;
   }
   if (transfer != nullptr) return noteTransferIn(launch, *transfer);
-  // A collective writes data, and comes too often to have everything read again.
-  if (launch.namesAll && !launch.mayWait) buffers_.forgetContents();
-  if (launch.followsPointers) follow(launch, probe);
+  // It may write a table anywhere. Collectives do not, and come too often to have everything scanned again.
+  if (launch.namesAll && !launch.isCollective) buffers_.forgetContents();
+  if (launch.followsPointers) {
+    const Habits::Turn turn = habits_.countLaunch(launch.code);
+    launch.isFirst = turn.isFirst;
+    follow(launch, probe, turn.isScanDue || config().check);
+  }
   noteWrites(launch);
 }
 
 void Sight::noteWrites(const Launch& launch) {
-  // What follows no pointers may still copy them, from a table that nobody has looked at for it.
-  bool copiesTable = launch.writesValues;
+  // Whether it may write addresses that the hook does not know.
+  bool isOpaque = launch.writesValues || launch.namesAll;
   ShortList<std::pair<Buffer*, Site>, 8> written;
+  ShortList<const Buffer*, 4> tracked;
   for (const Pointer& pointer : launch.pointers) {
     Buffer* buffer = buffers_.at(pointer.address);
     if (buffer == nullptr) continue;
-    const Content least = pointer.mayWrite ? Content::table : Content::unread;
-    copiesTable = copiesTable || (pointer.site == 0 && buffer->content >= least);
+    // A copy moves whatever its source holds. What PyTorch's kernels read is taken for data, unless it is a table.
+    const bool isCopied = !launch.followsPointers && !pointer.mayWrite;
+    isOpaque = isOpaque || (isCopied && buffer->content >= Content::unread) ||
+               (launch.followsPointers && pointer.site == kNoSite && buffer->content == Content::table);
+    if (buffer->reach && !buffer->reach->empty()) tracked.push_back(buffer);
     if (pointer.mayWrite) written.push_back({buffer, pointer.site});
   }
+  std::vector<Pointer> reachable;
   for (const auto& [buffer, site] : written) {
-    const bool mayBuild = site != 0 && (launch.isFirst || habits_.at(site).takeBlame());
+    const bool mayBuild = site != kNoSite && (launch.isFirst || habits_.at(site).takeBlame());
     if (mayBuild && buffer->content != Content::table) buffer->writer = site;
-    buffer->content = std::max(buffer->content, mayBuild || copiesTable ? Content::unread : Content::plain);
+    buffer->content = std::max(buffer->content, mayBuild || isOpaque ? Content::unread : Content::plain);
     // A guard on another stream must not see what this writes.
     launch.stream->wait(buffer->guard);
-    if (copiesTable) buffer->reach.reset();
-    buffers_.extendReach(*buffer, launch.pointers);
+    if (isOpaque) buffer->reach.reset();
+    if (!buffer->reach) continue;
+    if (reachable.empty()) reachable = withReaches(launch.pointers, tracked);
+    buffers_.extendReach(*buffer, reachable);
   }
 }
 
@@ -84,7 +108,7 @@ void Sight::noteTransferIn(const Launch& launch, const Transfer& transfer) {
   Buffer* buffer = buffers_.at(transfer.to.address);
   if (buffer == nullptr) return;
   launch.stream->wait(buffer->guard);
-  const bool isTable = transfer.findings && !targetsOf(*transfer.findings, 0).empty();
+  const bool isTable = transfer.findings && !targetsOf(*transfer.findings, kNoSite).empty();
   const Content content = isTable ? Content::table : transfer.findings ? Content::plain : Content::unread;
   buffer->content = std::max(buffer->content, content);
   // The copy reads pinned memory only when it runs, and by then that may have changed.
@@ -103,12 +127,12 @@ void Sight::noteTransferOut(const Transfer& transfer, Probe& probe) {
   const bool isFromOurs = find_(transfer.from).allocation != nullptr;
   if (!findings && !isFromOurs) findings.emplace().addresses = outside_.read({transfer.from, transfer.to.bytes});
   const bool isWorthScan = transfer.to.bytes <= Transfer::kSmallBytes && transfer.from % sizeof(CUdeviceptr) == 0;
-  if (!findings && isWorthScan && !outside_.isPinned(transfer.to.address) && probe.outlastHolds()) {
+  if (!findings && isOpen() && isWorthScan && !outside_.isPinned(transfer.to.address) && probe.outlastHolds()) {
     findings = probe.scan({transfer.from, transfer.to.bytes}, {});
   }
   if (!findings) return;
   std::vector<CUdeviceptr> addresses;
-  for (const Pointer& target : targetsOf(*findings, 0)) addresses.push_back(target.address);
+  for (const Pointer& target : targetsOf(*findings, kNoSite)) addresses.push_back(target.address);
   outside_.write(transfer.to, addresses);
 }
 

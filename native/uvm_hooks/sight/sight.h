@@ -13,11 +13,13 @@ namespace huvm {
 /// Reads memory as the next launch on one stream will find it.
 class Probe {
  public:
-  /// Whether the stream's work may be waiting for a later launch, so that nobody can wait for it.
-  virtual bool pollHeldUp() = 0;
+  /// For a table in that context.
+  [[nodiscard]] virtual bool canGuard(CUcontext context) const = 0;
 
   // These may release the lock.
-  /// Waits a moment for that to end. False if it has not.
+  /// Stops the job before the launch if the table points outside the `known` extents. `name` must last.
+  virtual void guard(Buffer& table, const std::vector<Extent>& known, const std::string& name) = 0;
+  /// Nobody can wait for a stream that is held up (arena/holds.h). This gives that a moment to end, and says if it has.
   virtual bool outlastHolds() = 0;
   /// Waits for the stream's work so far. False if that took too long.
   virtual bool catchUp() = 0;
@@ -66,7 +68,7 @@ class Sight {
  private:
   class Search;
 
-  void follow(Launch& launch, Probe& probe);
+  void follow(Launch& launch, Probe& probe, bool isThorough);
   void noteWrites(const Launch& launch);
   void noteTransferIn(const Launch& launch, const Transfer& transfer);
   void noteTransferOut(const Transfer& transfer, Probe& probe);

@@ -42,7 +42,16 @@ Extents& spareAddresses() {
   return spare;
 }
 
-bool tryToUnmap(Extent extent) { return counted(driver().memUnmap(extent.address, extent.bytes)) == CUDA_SUCCESS; }
+CUresult unmapPersistently(Extent extent) {
+  constexpr int kAttempts = 3;
+  CUresult result = CUDA_ERROR_UNKNOWN;
+  for (int attempt = 0; attempt < kAttempts && result != CUDA_SUCCESS; ++attempt) {
+    result = counted(driver().memUnmap(extent.address, extent.bytes));
+  }
+  return result;
+}
+
+bool tryToUnmap(Extent extent) { return unmapPersistently(extent) == CUDA_SUCCESS; }
 
 std::vector<Extent>& stillMapped() {
   static auto& extents = *new std::vector<Extent>;
@@ -89,7 +98,7 @@ Mapping::~Mapping() {
 }
 
 void Mapping::unmap() {
-  check(counted(driver().memUnmap(extent_.address, extent_.bytes)));
+  check(unmapPersistently(extent_));
   extent_.bytes = 0;
 }
 

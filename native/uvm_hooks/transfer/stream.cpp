@@ -90,6 +90,9 @@ Stream& Stream::open(CUcontext context, CUstream handle) {
   Stream& stream = idle != streams.end() ? *idle : streams.emplace_back();
   const InContext scope(context);
   check(driver().ctxGetDevice(&stream.device_));
+  unsigned flags = 0;
+  check(driver().streamGetFlags(handle, &flags));
+  stream.blocking_ = (flags & CU_STREAM_NON_BLOCKING) == 0;
   stream.context_ = context;
   stream.handle_ = handle;
   stream.open_ = true;
@@ -170,6 +173,13 @@ bool Stream::pollJobWork() {
     const InContext scope(stream.context_);
     return driver().streamQuery(stream.handle_) != CUDA_SUCCESS;
   });
+}
+
+bool Stream::synchronizesWith(const Stream& other) const {
+  const auto isLegacy = [](const Stream& one) {
+    return reinterpret_cast<std::uintptr_t>(one.handle_) == CU_STREAM_LEGACY;
+  };
+  return context_ == other.context_ && blocking_ && other.blocking_ && isLegacy(*this) != isLegacy(other);
 }
 
 bool Stream::isDead() const {

@@ -77,6 +77,8 @@ class Stream {
   [[nodiscard]] CUstream handle() const { return handle_; }
   [[nodiscard]] CUdevice device() const { return device_; }
   [[nodiscard]] bool remote() const { return remote_; }
+  /// One of the two is the legacy stream, and the other is a blocking stream of its context.
+  [[nodiscard]] bool synchronizesWith(const Stream& other) const;
   /// Asks whether its context has died.
   [[nodiscard]] bool isDead() const;
   /// The same for a remote lane, which from then on is lost: its fences fail, and its errors are not the job's.
@@ -116,6 +118,7 @@ class Stream {
   CUstream handle_ = nullptr;
   CUdevice device_ = 0;
   bool open_ = false;
+  bool blocking_ = false;
   bool lane_ = false;
   bool remote_ = false;
   bool lost_ = false;
