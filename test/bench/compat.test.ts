@@ -58,9 +58,9 @@ test.each([0, 2 * GiB])('a graph with %d bytes on the card fails', (cardBytes) =
   expect(faultsOf(judged)).toEqual(['MiB on the card, by NVML']);
 });
 
-test('a chase must be stopped, and by name', () => {
-  const faults = (failure, stderr) => faultsOf(judge(CASES.chase, run([], { failure, stderr }), [])).length;
-  expect(faults('exited with status 70: …', 'huvm: stopping the job: _Z13chasePointersPj used memory')).toBe(0);
+test('a hidden pointer must be stopped, and by name', () => {
+  const faults = (failure, stderr) => faultsOf(judge(CASES.trial, run([], { failure, stderr }), [])).length;
+  expect(faults('exited with status 70: …', 'huvm: stopping the job: _Z13addRememberedPj used memory')).toBe(0);
   expect(faults('exited with status 70: …', 'huvm: stopping the job: _Z4stirPj used memory')).toBe(1);
   expect(faults(undefined, '')).toBe(2);
 });

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 
+#include "arena/buffer.h"
 #include "base/flat_map.h"
 #include "base/sizes.h"
 #include "paging/block.h"
@@ -14,13 +16,15 @@ struct Allocation {
   Extent extent;
   /// Null for a small allocation.
   std::shared_ptr<Block> block{};
-  Charge live{};
-  Charge room{};
-  /// PyTorch's own allocator cuts tensors from it.
-  mutable bool isCutUp = false;
   /// For `Arena::book`: when it was last named, and its place among that launch's accesses.
   mutable std::uint64_t lastBooking = 0;
   mutable std::size_t access = 0;
+  /// Set once PyTorch's own allocator has cut a tensor from it. Its buffers are then these, by address, and not
+  /// `whole`.
+  mutable std::unique_ptr<std::map<CUdeviceptr, Buffer>> tensors{};
+  mutable Buffer whole{};
+  Charge live{};
+  Charge room{};
 
   [[nodiscard]] CUdeviceptr end() const { return extent.address + extent.bytes; }
 };
@@ -34,6 +38,7 @@ class Allocations {
   const Allocation& add(Allocation allocation) {
     auto owned = std::make_unique<Allocation>(std::move(allocation));
     const Allocation& added = *owned;
+    added.whole.extent = added.extent;
     map_.insert(added.extent.address, std::move(owned));
     return added;
   }

@@ -15,7 +15,7 @@ constexpr std::uint64_t kCallsBetweenMarks = 16;
 
 }  // namespace
 
-CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
+const Allocation& Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
   const CUevent stall = prepare(stream, lock);
   adoptPlanIfDue(lock);
   Allocation allocation{.extent = {0, bytes}};
@@ -31,7 +31,6 @@ CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
   allocation.id = ++lastId_;
   allocation.live = parts_.ledger.charge(Account::live, bytes);
   const Allocation& made = parts_.allocations.add(std::move(allocation));
-  const CUdeviceptr address = made.extent.address;
   chronicle_.allocated(made, stream);
 
   // A launch may reach the memory without naming it, so the wait for its former occupants cannot be left until then.
@@ -40,7 +39,7 @@ CUdeviceptr Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
   keepRoom(stream);
   conclude(stream, stall, waited);
   if (stream == nullptr) formerUses.await(lock);
-  return address;
+  return made;
 }
 
 CUdeviceptr Arena::allocateSmall(std::size_t bytes) {

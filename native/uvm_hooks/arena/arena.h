@@ -19,7 +19,7 @@ class Arena {
       : parts_(parts), chronicle_(parts.journal), trials_(parts.card, parts.allocations, parts.ranges, parts.pager) {}
 
   /// In the order of `stream`, or for use anywhere if that is null. Throws CUDA_ERROR_OUT_OF_MEMORY past the limits.
-  CUdeviceptr allocate(std::size_t bytes, Stream* stream, Lock& lock);
+  const Allocation& allocate(std::size_t bytes, Stream* stream, Lock& lock);
   /// Without a stream, the GPU must be done with it.
   void free(const Allocation& allocation, Stream* stream);
   [[nodiscard]] const Allocations& allocations() const { return parts_.allocations; }

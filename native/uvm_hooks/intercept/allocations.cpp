@@ -54,8 +54,9 @@ CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream s
   GraphMemory::get().collect();
   if (captured) return *address = GraphMemory::get().allocate(context, bytes, stream, lock), CUDA_SUCCESS;
   Stream* ordered = stream != nullptr ? &process.stream(stream) : nullptr;
-  *address = context->arena().allocate(bytes, ordered, lock);
-  process.sight().allocated(process.find(*address), ordered);
+  const Allocation& allocation = context->arena().allocate(bytes, ordered, lock);
+  *address = allocation.extent.address;
+  if (process.sight().isOpen()) process.sight().allocated({&context->arena(), &allocation}, ordered);
   return CUDA_SUCCESS;
 }
 
@@ -91,7 +92,7 @@ CUresult release(Call call, CUdeviceptr address, CUstream stream) {
   }
   if (found.arena == nullptr || found.allocation->extent.address != address) return CUDA_ERROR_INVALID_VALUE;
   Stream* ordered = stream != nullptr ? &process.stream(stream) : nullptr;
-  if (!GraphMemory::get().keeps(address, ordered)) process.free(found, ordered);
+  if (!GraphMemory::get().keeps(address, ordered)) found.arena->free(*found.allocation, ordered);
   return CUDA_SUCCESS;
 }
 

@@ -18,9 +18,10 @@ CUdeviceptr wordAt(const void* data, std::size_t at) {
 }
 
 void addHostPointers(const void* data, std::size_t bytes, Site site, Launch& launch) {
-  const Outside& outside = Process::get().sight().outside();
+  const Extent span = Process::get().sight().outside().pinnedSpan();
   for (std::size_t at = 0; data != nullptr && at + sizeof(CUdeviceptr) <= bytes; at += sizeof(CUdeviceptr)) {
-    if (outside.mayBePinned(wordAt(data, at))) launch.hostPointers.push_back({wordAt(data, at), shifted(site, at)});
+    if (wordAt(data, at) - span.address < span.bytes)
+      launch.hostPointers.push_back({wordAt(data, at), shifted(site, at)});
   }
 }
 

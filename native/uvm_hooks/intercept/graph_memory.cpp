@@ -46,7 +46,7 @@ CUdeviceptr GraphMemory::allocate(const std::shared_ptr<Context>& context, std::
     return address;
   }
   const BesideCapture scope;
-  const CUdeviceptr address = context->arena().allocate(bytes, nullptr, lock);
+  const CUdeviceptr address = context->arena().allocate(bytes, nullptr, lock).extent.address;
   held_.insert_or_assign(address, Held{context, bytes, {capture}});
   return address;
 }
@@ -105,7 +105,7 @@ void GraphMemory::collect() {
     }
     // What is live becomes an allocation like any other.
     const Found found = Process::get().find(address);
-    if (!held.live && !held.context.expired() && found.arena != nullptr) Process::get().free(found, nullptr);
+    if (!held.live && !held.context.expired() && found.arena != nullptr) found.arena->free(*found.allocation, nullptr);
     freedOutside_.erase(address);
     return true;
   });

@@ -36,7 +36,8 @@ void StreamProbe::guard(Buffer& table, const std::vector<Extent>& known, const s
   // A stream that is held up may have a full queue, and nothing may be made to wait for it.
   if (pollHeldUp()) return check(callUnlocked(lock_, enqueue));
   check(enqueue());
-  table.guard.add(stream_.advance());
+  if (!table.guards) table.guards = std::make_unique<Fences>();
+  table.guards->add(stream_.advance());
 }
 
 /// Null while any stream is held up, since loading a module may wait for all of the context's work.

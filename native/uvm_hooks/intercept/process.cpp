@@ -184,11 +184,6 @@ void Process::inspect() {
   for (const auto& owner : contexts_) owner->steward().audit();
 }
 
-void Process::free(Found found, Stream* stream) {
-  sight_.freed(found.allocation->extent);
-  found.arena->free(*found.allocation, stream);
-}
-
 Stream& Process::stream(CUstream handle) {
   // A new thread may have the id of one that has ended, whose stream is another and may still be running.
   static thread_local bool known = false;

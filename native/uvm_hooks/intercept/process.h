@@ -37,8 +37,6 @@ class Process {
   [[nodiscard]] std::shared_ptr<Context> findContext(CUcontext context) const;
   /// The allocation that holds an address.
   [[nodiscard]] Found find(CUdeviceptr address) const;
-  /// Without a stream, the GPU must be done with it.
-  void free(Found found, Stream* stream);
   Stream& stream(CUstream handle);
   void closeStream(CUstream handle);
   Sight& sight() { return sight_; }

@@ -25,7 +25,7 @@ void reportTensor(void* address, std::int64_t bytes, std::size_t allocated, std:
   if (isOurs(tensor.address) && tensor.bytes > 0 && !Process::get().forked) {
     guarded([&] {
       const Lock lock(pagingMutex());
-      bytes > 0 ? Process::get().sight().cut(tensor) : Process::get().sight().freed(tensor);
+      bytes > 0 ? Process::get().sight().cut(tensor) : Process::get().sight().uncut(tensor.address);
       return CUDA_SUCCESS;
     });
   }

@@ -6,51 +6,21 @@
 
 namespace huvm {
 
-Buffer* Buffers::holding(CUdeviceptr address) const {
-  const auto* before = buffers_.around(address).first;
-  return before != nullptr && address - before->first < before->second->extent.bytes ? before->second.get() : nullptr;
-}
-
-Buffer* Buffers::at(CUdeviceptr address) {
-  Buffer* buffer = holding(address);
-  if (buffer == nullptr) {
-    const auto [arena, allocation] = find_(address);
-    if (allocation == nullptr || allocation->isCutUp) return nullptr;
-    buffer = holding(allocation->extent.address);
-    if (buffer == nullptr)
-      (buffer = &addFresh(allocation->extent, arena->card().context))->content = Buffer::Content::unread;
+Buffer* Buffers::at(CUdeviceptr address) const {
+  const Allocation* allocation = find_(address).allocation;
+  if (allocation == nullptr) return nullptr;
+  Buffer* buffer = &allocation->whole;
+  if (allocation->tensors) {
+    const auto after = allocation->tensors->upper_bound(address);
+    if (after == allocation->tensors->begin()) return nullptr;
+    buffer = &std::prev(after)->second;
+    if (address - buffer->extent.address >= buffer->extent.bytes) return nullptr;
   }
   if (std::exchange(buffer->era, era_) != era_) {
     buffer->content = std::max(buffer->content, Buffer::Content::unread);
     buffer->reach.reset();
   }
   return buffer;
-}
-
-Buffer& Buffers::addFresh(Extent extent, CUcontext context) {
-  if (const Buffer* former = holding(extent.address)) buffers_.erase(former->extent.address);
-  remove(extent);
-  auto buffer = std::make_unique<Buffer>(Buffer{extent, context, Buffer::Content::fresh});
-  buffer->era = era_;
-  Buffer& added = *buffer;
-  buffers_.insert(extent.address, std::move(buffer));
-  return added;
-}
-
-void Buffers::remove(Extent within) {
-  while (true) {
-    const auto* last = buffers_.around(within.address + within.bytes - 1).first;
-    if (last == nullptr || last->first < within.address) return;
-    buffers_.erase(last->first);
-  }
-}
-
-void Buffers::removeAllOf(CUcontext context) {
-  std::vector<CUdeviceptr> gone;
-  buffers_.forEach([&](const auto& buffer) {
-    if (buffer->context == context) gone.push_back(buffer->extent.address);
-  });
-  for (const CUdeviceptr address : gone) buffers_.erase(address);
 }
 
 void Buffers::extendReach(Buffer& buffer, const std::vector<Pointer>& pointers) const {

@@ -13,7 +13,7 @@ namespace huvm {
 /// Adds the words of host memory that look like the hook's addresses. They are aligned to its start.
 void scanOnHost(const void* data, std::size_t bytes, Findings& findings);
 
-/// Pointers to blocks that lie outside the hook's own memory. All but `mayBePinned` need the paging mutex.
+/// Pointers to blocks that lie outside the hook's own memory. All but `pinnedSpan` need the paging mutex.
 class Outside {
  public:
   /// For an upload to memory such as a module's variables. `targets` replace whatever lay wholly within `where`.
@@ -30,8 +30,10 @@ class Outside {
   /// Write-combined memory is not `cached`, and takes a thousand times longer to read.
   void addPinned(Extent extent, CUcontext context, bool cached);
   void removePinned(CUdeviceptr address) { pinned_.erase(address); }
-  [[nodiscard]] bool mayBePinned(CUdeviceptr address) const {
-    return address >= lowest_.load(std::memory_order_relaxed) && address < highest_.load(std::memory_order_relaxed);
+  /// All pinned memory lies within this.
+  [[nodiscard]] Extent pinnedSpan() const {
+    const CUdeviceptr lowest = lowest_;
+    return {lowest, excess(highest_, lowest)};
   }
   [[nodiscard]] bool isPinned(CUdeviceptr address) const { return find(address) != nullptr; }
   /// What pinned memory holds now, from `address` on. A glance costs a few microseconds.
@@ -56,7 +58,6 @@ class Outside {
   std::multimap<CUdeviceptr, Upload> uploads_;
   std::map<std::pair<CUcontext, std::uint64_t>, CUdeviceptr> textures_;
   std::map<CUdeviceptr, Pinned> pinned_;
-  /// All pinned memory lies between these.
   std::atomic<CUdeviceptr> lowest_ = ~0ULL;
   std::atomic<CUdeviceptr> highest_ = 0;
 };

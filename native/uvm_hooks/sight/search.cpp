@@ -91,7 +91,7 @@ class Sight::Search {
 
   /// The launch names all that the table can point to, and nobody waits. False if there can be no guard.
   bool followTracked(Buffer& table, Site site) {
-    if (!table.reach || !probe_.canGuard(table.context)) return false;
+    if (!table.reach || !probe_.canGuard(sight_.find_(table.extent.address).arena->card().context)) return false;
     followed_[table.extent.address] = std::nullopt;
     for (const Extent extent : *table.reach) launch_.pointers.push_back({extent.address, behind(site)});
     probe_.guard(table, withMargins(*table.reach), *launch_.name);

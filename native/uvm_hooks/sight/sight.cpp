@@ -29,9 +29,8 @@ void Sight::open() {
 }
 
 void Sight::allocated(Found found, Stream* stream) {
-  if (!isOpen()) return;
   const Extent extent = found.allocation->extent;
-  Buffer& buffer = buffers_.addFresh(extent, found.arena->card().context);
+  Buffer& buffer = found.allocation->whole = buffers_.fresh(extent);
   // A buffer that starts as zeros holds no old addresses, and so can be tracked. Later on, clearing it could race with
   // the job's own writes.
   if (found.allocation->block || stream == nullptr || !habits_.isTableSize(extent.bytes)) return;
@@ -44,14 +43,18 @@ void Sight::allocated(Found found, Stream* stream) {
 }
 
 void Sight::cut(Extent tensor) {
-  const auto [arena, allocation] = find_(tensor.address);
+  const Allocation* allocation = find_(tensor.address).allocation;
   if (allocation == nullptr || tensor.address + tensor.bytes > allocation->end()) return;
-  allocation->isCutUp = true;
-  buffers_.addFresh(tensor, arena->card().context);
+  if (!allocation->tensors) allocation->tensors = std::make_unique<std::map<CUdeviceptr, Buffer>>();
+  allocation->tensors->insert_or_assign(tensor.address, buffers_.fresh(tensor));
+}
+
+void Sight::uncut(CUdeviceptr tensor) {
+  const Allocation* allocation = find_(tensor).allocation;
+  if (allocation != nullptr && allocation->tensors) allocation->tensors->erase(tensor);
 }
 
 void Sight::forget(CUcontext context) {
-  buffers_.removeAllOf(context);
   outside_.forget(context);
   Scanner::forget(context);
 }
@@ -96,7 +99,7 @@ void Sight::noteWrites(const Launch& launch) {
     if (mayBuild && buffer->content != Content::table) buffer->writer = site;
     buffer->content = std::max(buffer->content, mayBuild || isOpaque ? Content::unread : Content::plain);
     // A guard on another stream must not see what this writes.
-    launch.stream->wait(buffer->guard);
+    if (buffer->guards) launch.stream->wait(*buffer->guards);
     if (isOpaque) buffer->reach.reset();
     if (!buffer->reach) continue;
     if (reachable.empty()) reachable = withReaches(launch.pointers, tracked);
@@ -107,7 +110,7 @@ void Sight::noteWrites(const Launch& launch) {
 void Sight::noteTransferIn(const Launch& launch, const Transfer& transfer) {
   Buffer* buffer = buffers_.at(transfer.to.address);
   if (buffer == nullptr) return;
-  launch.stream->wait(buffer->guard);
+  if (buffer->guards) launch.stream->wait(*buffer->guards);
   const bool isTable = transfer.findings && !targetsOf(*transfer.findings, kNoSite).empty();
   const Content content = isTable ? Content::table : transfer.findings ? Content::plain : Content::unread;
   buffer->content = std::max(buffer->content, content);
@@ -146,10 +149,8 @@ std::vector<Pointer> Sight::targetsOf(const Findings& findings, Site site) {
     const Allocation* allocation = address >= end ? find_(address).allocation : nullptr;
     if (allocation == nullptr) continue;
     targets.push_back({address, site});
-    const Buffer* tensor = allocation->isCutUp ? buffers_.at(address) : nullptr;
-    end = !allocation->isCutUp ? allocation->end()
-          : tensor != nullptr  ? tensor->extent.address + tensor->extent.bytes
-                               : address + 1;
+    const Buffer* buffer = buffers_.at(address);
+    end = buffer != nullptr ? buffer->extent.address + buffer->extent.bytes : address + 1;
   }
   return targets;
 }

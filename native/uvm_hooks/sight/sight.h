@@ -52,11 +52,11 @@ class Sight {
   /// Needs no lock.
   [[nodiscard]] bool isOpen() const { return open_.load(std::memory_order_relaxed); }
 
-  /// `stream` is null unless the allocation is stream-ordered.
+  /// For once it is open. `stream` is null unless the allocation is stream-ordered.
   void allocated(Found found, Stream* stream);
-  /// For a tensor that PyTorch's own allocator has cut from an allocation.
+  /// For a tensor that PyTorch's own allocator cuts from an allocation, and later frees.
   void cut(Extent tensor);
-  void freed(Extent extent) { buffers_.remove(extent); }
+  void uncut(CUdeviceptr tensor);
   void forget(CUcontext context);
 
   /// For every launch. It adds to a kernel's pointers all that can be reached from them, enqueues its guards, and notes

@@ -195,6 +195,10 @@ void Tiers::tidy(Time now) {
   }
   retryUnmaps();
   now_ = now;
+  for (const Donor& donor : donors_) {
+    // This takes a tenth of a second for a large store. It must not fall on a settled job, or on a donor's own.
+    if (donor.store.bytes() > 0 && !donor.failed()) host_.allow(donor.device());
+  }
 }
 
 }  // namespace huvm
