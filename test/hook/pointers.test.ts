@@ -69,7 +69,7 @@ test.each([false, true])(
   'what a kernel wrote through a table before any pressure is kept (synchronized: %s)',
   async (input) => {
     const wrong = await boot(MACHINE).run(
-      ({ use, cu, alloc, stream, replayKernel, MiB }, syncs) => {
+      ({ use, cu, alloc, read, stream, replayKernel, MiB }, syncs) => {
         use();
         const [plain, follow] = [replayKernel(), replayKernel('huvm_replay_indirect')];
         const [block, table, content] = [alloc(4 * MiB), alloc(128 * 1024), new BigUint64Array(16 * 1024)];
@@ -84,7 +84,7 @@ test.each([false, true])(
         cu.StreamSynchronize(other);
         plain.launch(on, 0, [block, 4 * MiB, 1, 2]);
         cu.CtxSynchronize();
-        return plain.mismatches();
+        return plain.mismatches() + others.filter((address) => read(address, 8).some(Boolean)).length;
       },
       { env: hooked(), input },
     );
@@ -99,7 +99,8 @@ function redirect(gpu, { where, way, emptyAtFirst }) {
   const [plain, publish, follow] = ['', '_publish', '_indirect'].map((end) => replayKernel(`huvm_replay${end}`));
   const [bytes, large] = [4 * MiB, MiB];
   const [first, ...blocks] = Array.from({ length: 13 }, () => alloc(bytes));
-  const passOverAll = (expected) => blocks.forEach((block) => plain.launch(0, 0, [block, bytes, expected, 1]));
+  const passOverAll = (checks) =>
+    blocks.forEach((block, at) => plain.launch(0, 0, [block, bytes, checks ? at + 2 : 0, at + 2]));
   const [table, spare, pinned] = [
     { card: () => alloc(large), pinned: () => get.MemHostAlloc(large, 0), mapped: () => mapped(2 * MiB, device(0)) }[
       where
@@ -110,7 +111,7 @@ function redirect(gpu, { where, way, emptyAtFirst }) {
   const slot = table + large / 2;
   // These entries put the table's address past byte 256 of the arguments.
   const filler = Array(12).fill([first, 0, 0, 0]);
-  passOverAll(0);
+  passOverAll(false);
   cu.Memcpy(slot, words(emptyAtFirst ? 0 : first), 8);
   for (let turn = 0; turn < 70; turn++) follow.launch(0, 0, ...filler, [slot, emptyAtFirst ? 0 : bytes, 0, 1]);
 
@@ -132,12 +133,12 @@ function redirect(gpu, { where, way, emptyAtFirst }) {
     'queued download': (block) => (cu.Memcpy(spare, words(block), 8), cu.MemcpyAsync(slot, spare, 8, 0)),
     CPU: (block) => cu.Memcpy(slot, words(block), 8),
   };
-  for (const block of blocks.slice(0, 3)) {
+  for (const [at, block] of blocks.entries()) {
     cu.CtxSynchronize();
     ways[way](block);
-    passOverAll(1);
-    follow.launch(0, 0, ...filler, [slot, bytes, 1, 2]);
-    plain.launch(0, 0, [block, bytes, 2, 1]);
+    passOverAll(true);
+    follow.launch(0, 0, ...filler, [slot, bytes, at + 2, 99]);
+    plain.launch(0, 0, [block, bytes, 99, at + 2]);
   }
   cu.CtxSynchronize();
   return follow.mismatches() + plain.mismatches();

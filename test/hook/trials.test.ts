@@ -34,7 +34,10 @@ function hide(gpu, { before, nccl }) {
     },
     'a captured memset': () => capture(on, () => cu.MemsetD8Async(small, 0, 8, on)),
     'a memset node': () => get.GraphAddMemsetNode(get.GraphCreate(0), 0, 0, gpu.memsetParams(small, 0, 8), context),
-    'frames given back': () => load(nccl).func('int allocate(long)')(24 * MiB),
+    'frames given back': () => {
+      for (const address of others) cu.MemFree_v2(address);
+      load(nccl).func('int allocate(long)')(24 * MiB);
+    },
   };
   if (before.passes) passTrial();
   ways[before.way]();

@@ -8,7 +8,7 @@ namespace huvm {
 
 extern const bool kAudited;
 
-/// `rule` says what should hold. A hook whose tables are wrong could give wrong data, so the job ends.
+/// `rule` says what should hold. A hook whose state is wrong could give wrong data, so the job ends.
 inline void ensure(bool holds, const char* rule) {
   if (!holds) [[unlikely]] {
     stopJob(std::string("huvm has a bug, since this does not hold: ") + rule);

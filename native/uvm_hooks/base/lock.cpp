@@ -22,7 +22,7 @@ void Mutex::noteLocking() const {
 
 void Mutex::noteUnlocking() const { held &= ~bitOf(rank_); }
 
-void assertLocked() { ensure(!kAudited || (held & bitOf(Rank::paging)) != 0, "tables change under the paging mutex"); }
+void assertLocked() { ensure(!kAudited || (held & bitOf(Rank::paging)) != 0, "state changes under the paging mutex"); }
 
 void assertUnlocked() {
   ensure(!kAudited || (held & bitOf(Rank::paging)) == 0 || exceptions > 0, "nobody waits with the paging mutex");

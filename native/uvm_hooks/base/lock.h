@@ -3,7 +3,8 @@
 // 1. Locks are taken in the order of `Rank`.
 // 2. Nobody waits for the job's work on the GPU, or for the daemon, while holding the paging mutex. That work may
 //    itself be waiting for a launch from another thread.
-// 3. So the job's own call runs outside the paging mutex too. Meanwhile a ticket keeps its blocks where they are.
+// 3. So the job's own call runs outside the paging mutex too. Meanwhile its blocks are booked, and so stay where they
+// are.
 //
 // A function that takes a `Lock&` may release it for a while. Afterwards its caller can rely only on blocks for which
 // it has a ticket. There are two exceptions to rules 2 and 3, each marked by a `WaitsWhileLocked`: the end of a
@@ -22,9 +23,9 @@ enum class Rank : std::uint8_t {
   opening,
   /// Guards one tenant's sockets. A launch takes it only in lockstep, or when it has run ahead of its recorder.
   talking,
-  /// Guards every pager, stream, store, table and journal, and the address space. Waiting at the gate releases it.
+  /// Guards every pager, stream, store, buffer and journal, and the address space. Waiting at the gate releases it.
   paging,
-  /// For the table of kernels, and for cuInit. It is never held together with another lock.
+  /// For what is known of kernels, and for cuInit. It is never held together with another lock.
   alone,
 };
 

@@ -1,4 +1,4 @@
-// The hook's own `new` and `delete`, which the job never sees. From the job's heap, the hook's tables would lie
+// The hook's own `new` and `delete`, which the job never sees. From the job's heap, the hook's state would lie
 // scattered over thousands of pages, and each visit would miss the CPU's caches. Here they share a few large ones.
 #include <cstdlib>
 #include <new>

@@ -23,7 +23,7 @@ bool Dispatch::followsOccupant() const {
 
 CUresult Dispatch::finish(CUresult result) {
   const auto keepFirstError = [&](const auto& step) {
-    const CUresult outcome = guarded([&] { return step(), CUDA_SUCCESS; });
+    const CUresult outcome = resultOf([&] { return step(), CUDA_SUCCESS; });
     if (result == CUDA_SUCCESS) result = outcome;
   };
   keepFirstError([&] { launch_.stream->lastLaunch = launch_.stream->advance().serial; });
@@ -38,7 +38,7 @@ CUresult Dispatch::finish(CUresult result) {
 
 /// False if the kernel may still be running.
 bool Dispatch::awaitVerdict() {
-  guarded([&] { return Trials::await(Fences(launch_.stream->tail()), lock_), CUDA_SUCCESS; });
+  resultOf([&] { return Trials::await(Fences(launch_.stream->tail()), lock_), CUDA_SUCCESS; });
   const BesideCapture scope;
   const CUresult result = driver().streamQuery(launch_.stream->handle());
   if (result != CUDA_ERROR_ILLEGAL_ADDRESS) return result == CUDA_SUCCESS;

@@ -19,7 +19,7 @@ class Dispatch {
   /// lock, and must release it for the job's own call.
   template <typename Enqueue>
   CUresult run(const Enqueue& enqueue) {
-    return finish(guarded([&] { return begin(), enqueue(); }));
+    return finish(resultOf([&] { return begin(), enqueue(); }));
   }
 
   /// See `Ticket::followsOccupant`.

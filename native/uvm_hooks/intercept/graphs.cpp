@@ -63,7 +63,7 @@ CUresult instantiate(Call call, const CUgraphExec* exec, CUgraph graph, std::uin
     const Lock lock(pagingMutex());
     instances().erase(*exec);
   }
-  guarded([&] {
+  resultOf([&] {
     Instance instance;
     for (CUgraphNode handle : nodesOf(graph)) {
       if ((instance.nodes[handle] = contentsOf(handle)).isUpdatedByDevice) instance.isUpdatedByDevice = true;

@@ -87,7 +87,7 @@ bool isInDriver(const void* function) {
     if (Process::get().forked) return bound();                                           \
     [[maybe_unused]] const Call call(bound);                                             \
     [[maybe_unused]] const void* const caller = __builtin_return_address(0);             \
-    const CUresult result = guarded([&] { return __VA_ARGS__; });                        \
+    const CUresult result = resultOf([&] { return __VA_ARGS__; });                       \
     Process::get().afterCall(result);                                                    \
     return result;                                                                       \
   }

@@ -24,7 +24,7 @@ struct Loaded {
   const void* owner;
 };
 
-struct Table {
+struct Catalogue {
   Mutex mutex{Rank::alone};
   std::unordered_map<CUfunction, Loaded> byHandle;
   std::map<std::tuple<std::string, bool, std::vector<std::size_t>>, Kind> kinds;
@@ -41,8 +41,8 @@ struct Table {
   }
 };
 
-Table& table() {
-  static Table& instance = *new Table;
+Catalogue& catalogue() {
+  static Catalogue& instance = *new Catalogue;
   return instance;
 }
 
@@ -104,17 +104,17 @@ std::string listOf(const std::vector<Kernel>& kernels) {
 
 template <typename Predicate>
 void forgetIf(const Predicate& matches) {
-  const std::lock_guard lock(table().mutex);
-  std::erase_if(table().byHandle, [&](const auto& entry) { return matches(entry.second); });
+  const std::lock_guard lock(catalogue().mutex);
+  std::erase_if(catalogue().byHandle, [&](const auto& entry) { return matches(entry.second); });
 }
 
 }  // namespace
 
 Kernel describeKernel(CUfunction handle) {
   {
-    const std::lock_guard lock(table().mutex);
-    const auto found = table().byHandle.find(handle);
-    if (found != table().byHandle.end()) return found->second.kernel;
+    const std::lock_guard lock(catalogue().mutex);
+    const auto found = catalogue().byHandle.find(handle);
+    if (found != catalogue().byHandle.end()) return found->second.kernel;
   }
   // A launch takes a CUfunction or a CUkernel, and only the driver can tell which this is.
   Kind kind = ask(handle, driver().funcGetName, driver().funcGetParamInfo);
@@ -124,22 +124,22 @@ Kernel describeKernel(CUfunction handle) {
     if (other.readable) kind = std::move(other), isFunction = false;
   }
   const void* owner = ownerOf(handle, isFunction);
-  const std::lock_guard lock(table().mutex);
-  return table()
-      .byHandle.try_emplace(handle, Loaded{table().add(std::move(kind)), isFunction, owner})
+  const std::lock_guard lock(catalogue().mutex);
+  return catalogue()
+      .byHandle.try_emplace(handle, Loaded{catalogue().add(std::move(kind)), isFunction, owner})
       .first->second.kernel;
 }
 
 Kernel describeCall(const char* name, bool mayWait) {
-  const std::lock_guard lock(table().mutex);
-  return table().add({.name = name, .followsPointers = false, .mayTakeTable = false, .mayWait = mayWait});
+  const std::lock_guard lock(catalogue().mutex);
+  return catalogue().add({.name = name, .followsPointers = false, .mayTakeTable = false, .mayWait = mayWait});
 }
 
 Kernel describeGraph(const std::vector<Kernel>& kernels) {
   std::set<std::uint32_t> ids;
   std::set<std::uint32_t> codes;
   for (const Kernel kernel : kernels) ids.insert(kernel.kind->id), codes.insert(kernel.code);
-  Table& known = table();
+  Catalogue& known = catalogue();
   const std::lock_guard lock(known.mutex);
   const Kind& kind =
       known.graphKinds.try_emplace(ids, Kind{.id = known.nextId(), .name = "graph", .contents = listOf(kernels)})

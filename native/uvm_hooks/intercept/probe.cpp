@@ -47,7 +47,7 @@ Scanner* StreamProbe::openScanner() {
   if (Holds::exist()) return nullptr;
   const auto open = [&] {
     Lock lock(pagingMutex());
-    return guarded([&] { return Scanner::open(stream_.context(), lock), CUDA_SUCCESS; });
+    return resultOf([&] { return Scanner::open(stream_.context(), lock), CUDA_SUCCESS; });
   };
   check(callUnlocked(lock_, [&] { return withRoom(Call(open)); }));
   return Scanner::find(stream_.context());

@@ -81,7 +81,7 @@ bool isOurs(CUdeviceptr address);
 
 /// No exception crosses into the job.
 template <typename Body>
-CUresult guarded(Body&& body) noexcept {
+CUresult resultOf(Body&& body) noexcept {
   try {
     return body();
   } catch (const DriverError& error) {

@@ -27,7 +27,7 @@ CUresult withMapped(const Launch& launch, Call call) {
   const Gate::Pass pass(lock);
   const std::vector<std::shared_ptr<Context>> contexts = Process::get().contexts();
   std::size_t begun = 0;
-  const CUresult result = guarded([&] {
+  const CUresult result = resultOf([&] {
     for (; begun < contexts.size(); ++begun) {
       const BesideCapture scope;
       contexts[begun]->arena().beginLookup(launch, lock);

@@ -23,7 +23,7 @@ void reportTensor(void* address, std::int64_t bytes, std::size_t allocated, std:
   }();
   const Extent tensor{reinterpret_cast<std::uintptr_t>(address), static_cast<std::size_t>(std::abs(bytes))};
   if (isOurs(tensor.address) && tensor.bytes > 0 && !Process::get().forked) {
-    guarded([&] {
+    resultOf([&] {
       const Lock lock(pagingMutex());
       bytes > 0 ? Process::get().sight().cut(tensor) : Process::get().sight().uncut(tensor.address);
       return CUDA_SUCCESS;

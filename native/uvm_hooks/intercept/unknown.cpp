@@ -40,7 +40,7 @@ CUresult serveUnknown(Unknown& unknown, Call call) {
               " cannot be served during a capture (it needs a newer huvm, or --mode in-place)");
     }
     lock.unlock();
-    return guarded([&] { return withAllMapped(call); });
+    return resultOf([&] { return withAllMapped(call); });
   }
   lock.unlock();
   const auto alone = [&] {
@@ -48,7 +48,7 @@ CUresult serveUnknown(Unknown& unknown, Call call) {
     check(call());
     return driver().ctxSynchronize();
   };
-  return guarded([&] { return touchAll(Call(alone), explicitStream(nullptr, false), unknown.kernel); });
+  return resultOf([&] { return touchAll(Call(alone), explicitStream(nullptr, false), unknown.kernel); });
 }
 
 /// The driver's calls take only integers and pointers, and passing on more of them than there are does no harm.

@@ -97,7 +97,7 @@ class Frames {
   void thaw() { --freezes_; }
   [[nodiscard]] bool isFrozen() const { return freezes_ > 0; }
 
-  /// Checks its own tables against each other, and gives the number of pieces in them.
+  /// Checks its own counts against each other, and gives the number of pieces in them.
   [[nodiscard]] std::size_t audit() const;
 
  private:

@@ -8,7 +8,7 @@
 
 namespace huvm {
 
-/// Empties a job's card and leases to the host, and later fills them again. Only the frames' memory goes: every table
+/// Empties a job's card and leases to the host, and later fills them again. Only the frames' memory goes: all else
 /// stays as it is, so all data returns to where it was, and the plan still holds.
 class Suspension {
  public:

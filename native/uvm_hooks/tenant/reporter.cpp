@@ -10,7 +10,7 @@
 namespace huvm {
 namespace {
 
-bool isJobWorking() {
+bool pollWorking() {
   try {
     return !Stream::pollJobWork();
   } catch (const DriverError&) {
@@ -79,7 +79,7 @@ std::string Reporter::encode(const Status& status) {
   const auto write = [&](const Traffic& bytes) {
     writer.number(bytes.toPeer, bytes.fromPeer, bytes.toHost, bytes.fromHost);
   };
-  writer.number(status.state, hasCalled || (!steward_.hasEnded() && isJobWorking()));
+  writer.number(status.state, hasCalled || (!steward_.hasEnded() && pollWorking()));
   writer.number(status.budgetBytes, status.hostLimitBytes, status.frames, status.liveBytes, status.peakBytes);
   writer.number(status.cardBytes, status.hostBytes).list(held).list(failed);
   writer.number(counters.launches, counters.faults, counters.prefetches, counters.stallNs, counters.mappingCalls);

@@ -1,4 +1,4 @@
-// Ordering. The host runs ahead of the GPU, so the hook's tables describe the end of the queues, and a fence says when
+// Ordering. The host runs ahead of the GPU, so the hook's state describes the end of the queues, and a fence says when
 // the GPU will have caught up with an entry.
 #pragma once
 
