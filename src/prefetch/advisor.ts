@@ -72,6 +72,10 @@ export class Advisor {
   private lookedAt = 0;
   private timing = true;
 
+  limitHistory(bytes: number): void {
+    this.history.limit(bytes);
+  }
+
   observe(records: Iterable<HookRecord>): void {
     for (const record of records) this.history.add(record);
   }

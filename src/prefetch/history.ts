@@ -1,5 +1,6 @@
 import { HOST, CARD, type AllocRecord, type HookRecord, type LaunchRecord } from '../protocol/records.js';
-import { MiB } from '../sizes.js';
+import { formatSize, KiB, MiB } from '../sizes.js';
+import { sum } from '../sum.js';
 
 export interface SeenLaunch extends Pick<LaunchRecord, 'type' | 'kernel' | 'names'> {
   /** Stands for the kernel and the sizes of what it names. */
@@ -18,6 +19,9 @@ const MAX_SHAPES = 100_000;
 const UNKNOWN_SECONDS = 20e-6;
 const RATE_SAMPLES = 256;
 
+/** An upper estimate of an event's memory, with its entries in the maps. */
+const bytesOf = (event: SeenEvent): number => 320 + (event.type === 'launch' ? 12 * event.names.length : 0);
+
 /** The recent past of one context, with what has been learnt about its kernels and its link. */
 export class History {
   /** Starts with the allocations that were live when the oldest event came. */
@@ -33,11 +37,24 @@ export class History {
   private readonly secondsByShape = new Map<number, number>();
   private readonly hostRates: number[] = [];
   private mapped = false;
+  private bytes = 0;
+  private maxBytes = Infinity;
+
+  /** Keeps to so much memory from now on. This and `add` throw if the live allocations alone need most of it. */
+  limit(maxBytes: number): void {
+    this.maxBytes = maxBytes;
+    if (this.bytes <= maxBytes) return;
+    let [oldest, kept] = [this.events.length, 0];
+    while ((kept += bytesOf(this.events[oldest - 1])) <= maxBytes / 2) oldest--;
+    this.forget(oldest);
+    if (this.bytes > 0.9 * maxBytes) throw new Error(`its allocations fill its history of ${formatSize(maxBytes)}`);
+  }
 
   add(record: HookRecord): void {
     if (record.type === 'reset') {
-      this.events = [];
+      [this.events, this.bytes] = [[], 0];
       this.live.clear();
+      this.untimed.clear();
     } else if (record.type === 'alloc' || record.type === 'free') {
       if (record.type === 'alloc') this.live.set(record.id, record.bytes);
       else this.live.delete(record.id);
@@ -96,7 +113,7 @@ export class History {
     const launch = this.untimed.get(serial);
     if (!launch) return;
     this.untimed.delete(serial);
-    if (this.secondsByShape.size >= MAX_SHAPES) this.secondsByShape.clear();
+    if (this.secondsByShape.size >= Math.min(MAX_SHAPES, this.maxBytes / KiB)) this.secondsByShape.clear();
     const before = this.secondsByShape.get(launch.shape) ?? Infinity;
     // Whatever holds the host up between a launch's two events, such as loading its module, looks like a long kernel.
     launch.seconds = seconds > before + 0.001 ? before : seconds;
@@ -105,10 +122,18 @@ export class History {
 
   private push(event: SeenEvent): void {
     this.count++;
-    if (this.events.push(event) < MAX_EVENTS + this.live.size) return;
-    const forgotten = this.events.splice(0, this.events.length - (3 * MAX_EVENTS) / 4);
+    this.bytes += bytesOf(event);
+    if (this.events.push(event) >= MAX_EVENTS + this.live.size) this.forget(this.events.length - (3 * MAX_EVENTS) / 4);
+    this.limit(this.maxBytes);
+  }
+
+  /** Drops so many of the oldest events, except for allocations that outlive them. */
+  private forget(count: number): void {
+    const forgotten = this.events.splice(0, count);
     const freed = new Set(forgotten.flatMap((old) => (old.type === 'free' ? [old.id] : [])));
     this.events = [...forgotten.filter((old) => old.type === 'alloc' && !freed.has(old.id)), ...this.events];
-    this.untimed = new Map([...this.untimed].slice(-MAX_EVENTS / 8));
+    const recent = new Set(this.events.slice(-MAX_EVENTS / 8));
+    this.untimed = new Map([...this.untimed].filter(([, launch]) => recent.has(launch)));
+    this.bytes = sum(this.events, bytesOf);
   }
 }
