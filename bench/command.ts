@@ -10,7 +10,7 @@ import { checkWritable } from '../src/trace/output.js';
 import { writeTimeline } from '../src/trace/timeline.js';
 import { type Card, findCard, findNeighbours } from './card.js';
 import { withProgress } from './progress.js';
-import { type Findings, formatReport, type Report } from './results.js';
+import { type Findings, formatReport, type Report, type Rival, RIVALS } from './results.js';
 import { runVariants, type Variant } from './runner.js';
 import { loadScenario, runScenario } from './scenario.js';
 import type { Observers } from './schedule.js';
@@ -25,10 +25,12 @@ export interface BenchOptions {
   oversubscription?: number[];
   policy?: Policy[];
   allocator?: Variant['allocator'][];
+  recompute?: Variant['recompute'][];
   donors?: number;
   spare?: number;
   loopbackPeer?: number[];
   saveOnCpu?: boolean;
+  checkpointing?: boolean;
   repeats?: number;
   json?: boolean;
   html?: string;
@@ -55,14 +57,31 @@ function describeSite(card: Card, { machine, donorGpus = [], spareBytes }: Site,
   return `${machine?.name ?? card.name}, ${donors.join(', ') || 'host alone'}`;
 }
 
+const rivalsOf = ({ saveOnCpu, checkpointing }: BenchOptions): Rival[] => [
+  ...(saveOnCpu ? (['save_on_cpu'] as const) : []),
+  ...(checkpointing ? (['checkpointing'] as const) : []),
+];
+
 function variantsFor(site: Site, options: BenchOptions): Variant[] {
   const { oversubscription: ratios = [1.5], policy: policies = DEFAULT_POLICIES, loopbackPeer } = options;
+  const recomputesOf = (policy: Policy) => (policy === 'full' && options.recompute) || (['off'] as const);
   const variants = ratios.flatMap((oversubscription) =>
     (options.allocator ?? ['auto']).flatMap((allocator) =>
-      policies.map((policy): Variant => ({ policy, allocator, oversubscription, site, loopbackPeer })),
+      policies.flatMap((policy) =>
+        recomputesOf(policy).map((recompute): Variant => ({
+          policy,
+          allocator,
+          recompute,
+          oversubscription,
+          site,
+          loopbackPeer,
+        })),
+      ),
     ),
   );
-  if (options.saveOnCpu) variants.push({ policy: 'save_on_cpu', allocator: 'auto', oversubscription: 1, site });
+  for (const policy of rivalsOf(options)) {
+    variants.push({ policy, allocator: 'auto', recompute: 'off', oversubscription: 1, site });
+  }
   return variants;
 }
 
@@ -84,8 +103,8 @@ const reportOf = (card: Card, site: Site, options: BenchOptions, findings: Findi
 });
 
 async function measureWorkloads(command: string[], options: BenchOptions, machine?: Machine): Promise<Report> {
-  if (options.saveOnCpu && (command.length === 0 || options.trace)) {
-    throw new UserError('--save-on-cpu is for a command, not for traces');
+  for (const rival of rivalsOf(options)) {
+    if (command.length === 0 || options.trace) throw new UserError(`${RIVALS[rival]} is for a command, not for traces`);
   }
   const { repeats } = options;
   const traces = options.trace ?? (command.length > 0 ? [] : bundledTraces());

@@ -20,6 +20,7 @@ const [peak, budget] = [peakBytes(workload.trace), budgetFor(workload, OVERSUBSC
 const variant = (policy: Variant['policy'], donors: number): Variant => ({
   policy,
   allocator: 'auto',
+  recompute: 'off',
   oversubscription: OVERSUBSCRIPTION,
   site: { machine, donorGpus: findNeighbours(card, machine).slice(0, donors) },
 });

@@ -8,6 +8,9 @@ import { jobRecords } from '../src/trace/from-records.js';
 export interface Counts {
   faults: number;
   mappingCalls: number;
+  /** Dropped bytes that were made again, and the launches that were run again for that. */
+  remadeBytes: number;
+  reruns: number;
   bytes: { toPeer: number; fromPeer: number; toHost: number; fromHost: number };
 }
 
@@ -20,6 +23,7 @@ export const median = (values: readonly number[]): number =>
 /** What the hook did for the launches with serials in [from, to), divided by `steps`. */
 export function countBetween(records: readonly HookRecord[], from: number, to: number, steps = 1): Counts {
   let [next, faults, mappingCalls, toPeer, fromPeer, toHost, fromHost] = [0, 0, 0, 0, 0, 0, 0];
+  let [remadeBytes, reruns] = [0, 0];
   for (const record of records) {
     if (next >= to) break;
     if (record.type === 'launch') {
@@ -28,6 +32,7 @@ export function countBetween(records: readonly HookRecord[], from: number, to: n
     }
     if (next < from) continue;
     if (record.type === 'mapped') mappingCalls += record.calls;
+    if (record.type === 'remade') [remadeBytes, reruns] = [remadeBytes + record.bytes, reruns + record.reruns];
     if (record.type !== 'copy') continue;
     if (record.to === HOST) toHost += record.bytes;
     if (record.from === HOST) fromHost += record.bytes;
@@ -38,6 +43,8 @@ export function countBetween(records: readonly HookRecord[], from: number, to: n
   return {
     faults: faults / steps,
     mappingCalls: mappingCalls / steps,
+    remadeBytes: each(remadeBytes),
+    reruns: reruns / steps,
     bytes: { toPeer: each(toPeer), fromPeer: each(fromPeer), toHost: each(toHost), fromHost: each(fromHost) },
   };
 }

@@ -8,7 +8,7 @@ import { planStep } from '../src/prefetch/planner.js';
 import { formatSize, KiB, MiB, MIN_BLOCK_BYTES } from '../src/sizes.js';
 import { table } from '../src/text.js';
 import { readTrace } from '../src/trace/read.js';
-import { peakBytes, type Trace } from '../src/trace/trace.js';
+import { peakBytes, type Trace, type TraceEvent } from '../src/trace/trace.js';
 import { findTrace } from './traces.js';
 
 const FRAME_BYTES = 32 * MiB;
@@ -17,7 +17,7 @@ const FRAME_BYTES = 32 * MiB;
 function historyOf({ setup, repeat }: Trace, steps: number): History {
   const next = repeat.findIndex((event, index) => index > 0 && event.type === 'step');
   const step = repeat.slice(0, next < 0 ? undefined : next);
-  const end = { type: 'launch' as const, stream: 0, names: [], kernel: 'end of period', microseconds: 1 };
+  const end: TraceEvent = { type: 'launch', stream: 0, names: [], kernel: 'end of period', microseconds: 1 };
   const period = [...Array.from({ length: steps }, () => step).flat(), end];
   const history = new History();
   const [ids, kernels] = [new Map<number, number>(), new Map<string, number>()];
@@ -33,8 +33,11 @@ function historyOf({ setup, repeat }: Trace, steps: number): History {
     } else if (event.type === 'launch') {
       const kernel = kernels.get(event.kernel) ?? kernels.size;
       kernels.set(event.kernel, kernel);
-      const names = event.names.map((id) => ids.get(id) ?? 0).sort((a, b) => a - b);
-      history.add({ type: 'launch', serial, stream: 0, kernel, atNs: 0, faults: 0, waited: false, names });
+      const [names, writes] = [event.names, event.writes ?? event.names].map((list) =>
+        list.map((id) => ids.get(id) ?? 0).sort((a, b) => a - b),
+      );
+      const effects = { names, writes, repeatable: event.repeatable ?? false };
+      history.add({ type: 'launch', serial, stream: 0, kernel, atNs: 0, faults: 0, waited: false, ...effects });
       history.add({ type: 'launchTime', serial: serial++, startNs: 0, durationNs: 1000 * event.microseconds });
     }
   }

@@ -2,12 +2,18 @@ import { formatSize } from '../src/sizes.js';
 import { table } from '../src/text.js';
 import type { Counts } from './measure.js';
 
+/** The ways in which a training script can save memory by itself, with the flag that it must take for each. */
+export const RIVALS = { save_on_cpu: '--save-on-cpu', checkpointing: '--checkpointing' } as const;
+export type Rival = keyof typeof RIVALS;
+export const isRival = (policy: string): policy is Rival => Object.hasOwn(RIVALS, policy);
+
 /** Figures are steady-state means for one step. */
 export interface Result extends Counts {
   workload: string;
-  /** One of huvm's policies, or `save_on_cpu`. */
+  /** One of huvm's policies, or a rival. */
   policy: string;
   allocator: 'auto' | 'keep';
+  recompute: 'auto' | 'off';
   oversubscription: number;
   budgetBytes: number;
   /** Whether every page held the right data. A real command's data is its own, and gives null. */
@@ -40,8 +46,12 @@ export interface Report extends Findings {
   hostRate: number;
 }
 
-export const variantOf = ({ policy, allocator }: Pick<Result, 'policy' | 'allocator'>): string =>
-  allocator === 'keep' && policy !== 'save_on_cpu' ? `${policy}, allocator keep` : policy;
+export const variantOf = ({
+  policy,
+  allocator,
+  recompute,
+}: Pick<Result, 'policy' | 'allocator' | 'recompute'>): string =>
+  `${policy}${allocator === 'keep' ? ', allocator keep' : ''}${recompute === 'auto' ? ', remaking' : ''}`;
 
 export const ratioText = (ratio: number): string => `${Number(ratio.toFixed(2))}x`;
 
@@ -62,6 +72,7 @@ const COLUMNS: Record<string, (result: Result) => string> = {
   mappings: (result) => String(Number(result.mappingCalls.toFixed(1))),
   'from peers': (result) => formatSize(result.bytes.fromPeer),
   'from host': (result) => formatSize(result.bytes.fromHost),
+  remade: (result) => formatSize(result.remadeBytes),
   verified: ({ verified }) => (verified === null ? '-' : verified ? 'yes' : 'NO'),
 };
 

@@ -6,15 +6,16 @@ import { boundMs, roundTripMs } from '../src/trace/bound.js';
 import { peakBytes } from '../src/trace/trace.js';
 import type { Card } from './card.js';
 import { mean } from './measure.js';
-import { type Findings, ratioText, type Result, variantOf } from './results.js';
+import { type Findings, isRival, ratioText, type Result, type Rival, RIVALS, variantOf } from './results.js';
 import { type Observers, Schedule } from './schedule.js';
 import { type Site, Testbed } from './testbed.js';
 import type { Measurement, Setting, Workload } from './workloads.js';
 
 export interface Variant {
-  /** `save_on_cpu` runs the command with --save-on-cpu and no budget, so its oversubscription is what it turns out to be. */
-  policy: Policy | 'save_on_cpu';
+  /** A rival runs the command with its flag and no budget, so its oversubscription is what it turns out to be. */
+  policy: Policy | Rival;
   allocator: 'auto' | 'keep';
+  recompute: 'auto' | 'off';
   oversubscription: number;
   site: Site;
   loopbackPeer?: number[];
@@ -22,14 +23,15 @@ export interface Variant {
 
 export function resultOf(
   { name, trace }: Workload,
-  { policy, allocator }: Pick<Variant, 'policy' | 'allocator'>,
-  { verified, repeatsMs, faults, mappingCalls, bytes }: Measurement,
+  { policy, allocator, recompute }: Pick<Variant, 'policy' | 'allocator' | 'recompute'>,
+  { verified, repeatsMs, faults, mappingCalls, remadeBytes, reruns, bytes }: Measurement,
   { budgetBytes, nativeMs, hostRate }: { budgetBytes: number; nativeMs: number; hostRate: number },
 ): Result {
   return {
     workload: name,
     policy,
     allocator,
+    recompute,
     oversubscription: Number((peakBytes(trace) / budgetBytes).toFixed(3)),
     budgetBytes,
     verified,
@@ -40,6 +42,8 @@ export function resultOf(
     roundTripMs: roundTripMs(trace, budgetBytes, hostRate),
     faults,
     mappingCalls,
+    remadeBytes,
+    reruns,
     bytes,
   };
 }
@@ -63,15 +67,14 @@ export async function measureNative(
 }
 
 function measureVariant(workload: Workload, variant: Variant, card: Card, setting: Setting): Promise<Measurement> {
-  const { policy, allocator, loopbackPeer } = variant;
+  const { policy, allocator, recompute, loopbackPeer } = variant;
   const gpuMemory = budgetFor(workload, variant.oversubscription);
-  if (policy !== 'save_on_cpu' && gpuMemory > card.freeBytes) {
+  if (!isRival(policy) && gpuMemory > card.freeBytes) {
     throw new UserError(`a budget of ${formatSize(gpuMemory)} is more than the card's ${formatSize(card.freeBytes)}`);
   }
-  const own =
-    policy === 'save_on_cpu'
-      ? { extraArguments: ['--save-on-cpu'] }
-      : { hook: { gpuMemory, policy, allocator, loopbackPeer } };
+  const own = isRival(policy)
+    ? { extraArguments: [RIVALS[policy]] }
+    : { hook: { gpuMemory, policy, allocator, recompute, loopbackPeer } };
   return Testbed.with(variant.site, (testbed) => workload.measure(testbed, { ...setting, ...own }));
 }
 
@@ -92,7 +95,7 @@ export async function runVariants(
       const measured = schedule.inTurn(() => run((setting) => measureVariant(workload, variant, card, setting)));
       const [measurement, nativeMs] = await Promise.all([measured, native]);
       if (!measurement || nativeMs === undefined) return [];
-      const ownPeak = variant.policy === 'save_on_cpu' ? measurement.peakBytes : undefined;
+      const ownPeak = isRival(variant.policy) ? measurement.peakBytes : undefined;
       const budgetBytes = ownPeak ?? budgetFor(workload, variant.oversubscription);
       return [resultOf(workload, variant, measurement, { budgetBytes, nativeMs, hostRate: card.hostRate })];
     });

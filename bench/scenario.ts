@@ -102,7 +102,12 @@ export async function runScenario(
       runs[index](async (setting) => {
         if (!site.machine) await setTimeout(startMs);
         const sharedClock = { participants: jobs.length, index, startMs };
-        return workload.measure(testbed, { ...setting, ...onItsGpu(index), hook: { gpuMemory, policy }, sharedClock });
+        return workload.measure(testbed, {
+          ...setting,
+          ...onItsGpu(index),
+          hook: { gpuMemory, policy, recompute: 'off' },
+          sharedClock,
+        });
       });
     const measurements = await schedule.inTurn(() =>
       Testbed.with(site, (testbed) => Promise.all(jobs.map((job, index) => start(testbed, job, index)))),
@@ -112,7 +117,13 @@ export async function runScenario(
       const [measurement, nativeMs, { hostRate, freeBytes }] = [measurements[index], nativesMs[index], cards[index]];
       if (!measurement || nativeMs === undefined) return [];
       const budgetBytes = gpuMemory ?? freeBytes;
-      return [resultOf(workload, { policy, allocator: 'auto' }, measurement, { budgetBytes, nativeMs, hostRate })];
+      return [
+        resultOf(workload, { policy, allocator: 'auto', recompute: 'off' }, measurement, {
+          budgetBytes,
+          nativeMs,
+          hostRate,
+        }),
+      ];
     });
   });
   return { results: (await Promise.all(rounds)).flat(), failures: schedule.failures };

@@ -4,7 +4,7 @@ import type { EmulatorOptions } from '../../src/emulator/index.js';
 import { MiB } from '../../src/sizes.js';
 import { Dice } from '../dice.js';
 
-export type Mischief = 'plans' | 'leases' | 'budget' | 'host limit' | 'suspensions' | 'garbage';
+export type Mischief = 'plans' | 'errands' | 'leases' | 'budget' | 'host limit' | 'suspensions' | 'garbage';
 
 export interface Draw {
   program: { threads: number; streams: number; steps: number; divergingPercent: number };
@@ -25,6 +25,7 @@ const CALLS = Object.entries({
   cuMemCreate: 40,
   cuLaunchKernel: 400,
   cuLaunchKernelEx: 400,
+  cuMemsetD8Async: 200,
   cuGraphLaunch: 40,
   cuStreamWaitEvent: 4000,
   cuEventRecord: 6000,
@@ -45,7 +46,7 @@ export function drawFor(seed: number): Draw {
   const lockstep = dice.pick([0, 24, 48, 48, 48, 64, 64, 96]);
   // A hook in lockstep has no thread to suspend the job with, and one that has hung up on garbage cannot resume it.
   const last = lockstep === 0 ? 'suspensions' : 'garbage';
-  const odds = { plans: 2, leases: 2, budget: 3, 'host limit': 8, [last]: lockstep === 0 ? 2 : 3 };
+  const odds = { plans: 2, errands: 2, leases: 2, budget: 3, 'host limit': 8, [last]: lockstep === 0 ? 2 : 3 };
   return {
     program: {
       threads: dice.pick([1, 2, 3, 4]),
@@ -58,6 +59,7 @@ export function drawFor(seed: number): Draw {
       hostMemory: 384 * MiB,
       policy: dice.pick(['full', 'full', 'full', 'full', 'full', 'one-stage', 'one-stage', 'demand-peer']),
       mode: dice.oneIn(16) ? dice.pick(['check', 'in-place'] as const) : 'paged',
+      recompute: dice.oneIn(6) ? 'off' : 'auto',
       writeThrough: dice.oneIn(5),
       loopbackPeer: dice.oneIn(8) ? [16 * MiB] : undefined,
     },

@@ -6,7 +6,7 @@ import { decodeRecords, type AllocRecord } from '../../src/protocol/records.js';
 import { Reader } from '../../src/protocol/wire.js';
 import { MiB } from '../../src/sizes.js';
 import type { Dice } from '../dice.js';
-import { decodePlan, inventPlan, mutatePlan, type Holdings } from './plans.js';
+import { addErrands, decodePlan, inventPlan, mutatePlan, type Holdings } from './plans.js';
 import { frame } from './proxy.js';
 import type { Mischief, Draw } from './draw.js';
 
@@ -19,6 +19,9 @@ export class Meddler {
     "daemon's plans followed": 0,
     'wrong or stale plans sent': 0,
     'wrong or stale plans followed': 0,
+    rehearsals: 0,
+    'batches remade': 0,
+    'launches run again': 0,
     'messages garbled': 0,
     'leases cut below what was held': 0,
     'budgets cut below what was held': 0,
@@ -51,7 +54,7 @@ export class Meddler {
     // The hook waits for the daemon's answer to its first stats, and would take forged leases for that.
     if (!before) return [];
     const forged = [...this.leases(message), ...this.limits(message)];
-    if (this.does('plans', 6)) forged.push(this.wrongPlan());
+    if (this.does('plans', 6) || (this.plans.length === 0 && this.does('errands', 6))) forged.push(this.wrongPlan());
     if (this.does('garbage', 10)) forged.push(this.garbage());
     return forged;
   }
@@ -66,6 +69,7 @@ export class Meddler {
       // A short run of work can pass for a step, and leave nothing to mutate.
       if (plan.slots.length > 0 && plan.ops.some(({ type }) => type === 'launch')) this.plans.push(plan);
       if (this.does('plans', 3)) return [this.wrongPlan()];
+      if (this.plans.includes(plan) && this.does('errands', 1)) return [this.wrongPlan(plan)];
     }
     return this.overruled.has(tag) ? [] : [frame(body)];
   }
@@ -78,6 +82,10 @@ export class Meddler {
     for (const record of decodeRecords(bytes)) {
       if (record.type === 'alloc') this.live.set(record.id, record);
       if (record.type === 'free') this.live.delete(record.id);
+      if (record.type === 'remade') {
+        this.counts[record.bytes > 0 ? 'batches remade' : 'rehearsals']++;
+        this.counts['launches run again'] += record.reruns;
+      }
       if (record.type !== 'plan') continue;
       this.counts[record.id < FIRST_WRONG_ID ? "daemon's plans followed" : 'wrong or stale plans followed']++;
     }
@@ -117,19 +125,21 @@ export class Meddler {
     return this.dice.oneIn(odds) && latest && this.overruled.delete(tag) ? [latest] : [];
   }
 
+  private holdings(): Holdings {
+    const { stats } = this;
+    return { frames: stats?.frames ?? 0, donors: stats?.donorBytes.length ?? 0, live: [...this.live.values()] };
+  }
+
   private anyPlan(): Plan {
-    const { dice, plans, stats } = this;
-    const job: Holdings = {
-      frames: stats?.frames ?? 0,
-      donors: stats?.donorBytes.length ?? 0,
-      live: [...this.live.values()],
-    };
+    const { dice, plans } = this;
+    const job = this.holdings();
     if (plans.length === 0 || dice.oneIn(5)) return inventPlan(job, dice);
     return dice.oneIn(4) ? dice.pick(plans) : mutatePlan(plans[plans.length - 1], job, dice);
   }
 
-  private wrongPlan(): Buffer {
-    return encodePlan({ ...this.anyPlan(), id: FIRST_WRONG_ID + this.counts['wrong or stale plans sent']++ });
+  private wrongPlan(plan = this.anyPlan()): Buffer {
+    const wrong = this.does('errands', 1) ? addErrands(plan, this.holdings(), this.dice) : plan;
+    return encodePlan({ ...wrong, id: FIRST_WRONG_ID + this.counts['wrong or stale plans sent']++ });
   }
 
   /** Its length is true, since a hook in lockstep would wait for the rest. */

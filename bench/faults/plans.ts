@@ -1,6 +1,6 @@
 // Plans that are well formed, and wrong.
 import { GRAIN_BYTES, roundToGrain } from '../../src/pager/pieces.js';
-import type { Move, Op, Plan, Slot } from '../../src/protocol/plan.js';
+import type { Errands, Move, Op, Plan, Slot } from '../../src/protocol/plan.js';
 import { FIRST_DONOR, type AllocRecord } from '../../src/protocol/records.js';
 import type { Reader } from '../../src/protocol/wire.js';
 import { MiB, MIN_BLOCK_BYTES } from '../../src/sizes.js';
@@ -19,12 +19,24 @@ const FRAME_BYTES = 2 * MiB;
 /** The reverse of `encodePlan`, after the tag. */
 export function decodePlan(reader: Reader): Plan {
   const next = (): number => reader.number();
-  const move = (): Move => ({ slot: next(), piece: next(), to: next() });
+  const moves = (): Move[] => reader.list(() => ({ slot: next(), piece: next(), to: next() }));
+  const errands = (): Errands => ({
+    drops: reader.list(next),
+    remakes: reader.list(next),
+    scratch: reader.list(() => ({ of: next(), slot: next() })),
+    rerunMoves: reader.list(moves),
+  });
   const op = (): Op =>
     next() === 0
       ? { type: 'alloc', bytes: next(), slot: next() - 1 }
-      : { type: 'launch', kernel: next(), anchor: next(), moves: reader.list(move) };
-  const slot = (): Slot => ({ persistentId: next(), bytes: next(), offset: next(), frames: reader.list(next) });
+      : { type: 'launch', kernel: next(), anchor: next(), errands: next() > 0 ? errands() : undefined, moves: moves() };
+  const slot = (): Slot => ({
+    persistentId: next(),
+    bytes: next(),
+    offset: next(),
+    hasRecipe: next() > 0,
+    frames: reader.list(next),
+  });
   return { id: next(), anchorsBelow: next(), slots: reader.list(slot), ops: reader.list(op) };
 }
 
@@ -79,4 +91,19 @@ export function mutatePlan(original: Plan, job: Holdings, dice: Dice): Plan {
   ];
   for (let left = dice.pick([1, 4, 16, 64]); left > 0; left--) dice.pick(mutations)();
   return { ...rest, slots, ops };
+}
+
+/** It asks for drops and remakes at random, whether or not there is a recipe, or its inputs last. */
+export function addErrands(plan: Plan, job: Holdings, dice: Dice): Plan {
+  const slots = plan.slots.map((slot) => ({ ...slot, hasRecipe: !dice.oneIn(12) }));
+  const passing = [...slots.keys()].filter((at) => slots[at].persistentId === 0);
+  const some = (oneIn: number): number[] => passing.filter(() => dice.oneIn(oneIn));
+  const [dropOdds, remakeOdds] = [dice.pick([1, 3, 10]), dice.pick([4, 16, 64])];
+  const errands = (): Errands => ({
+    drops: some(dropOdds),
+    remakes: some(remakeOdds),
+    scratch: some(2).map((of) => ({ of, slot: dice.pick(passing) })),
+    rerunMoves: Array.from({ length: dice.below(3) }, () => anyMoves(slots, job, dice)),
+  });
+  return { ...plan, slots, ops: plan.ops.map((op) => (op.type === 'launch' ? { ...op, errands: errands() } : op)) };
 }

@@ -33,7 +33,9 @@ function judge(draw: Draw, { ending, stderr, printed }: Outcome, meddler: Meddle
   const garbled = counts['messages garbled'] > 0;
   const mayRefuse = garbled || counts['host limits cut'] > 0 || draw.fail.some(({ call }) => call === 'cuMemCreate');
   if (ending === 'SIGKILL') return 'deadlock';
-  if (ending !== 0 || !printed) return `the program ended with ${ending}: ${stderr.trim().split('\n').at(-1)}`;
+  // The emulator goes on explaining refusals to the hook's thread after the program's last words.
+  const lastWords = stderr.split('\n').findLast((line) => line && !line.startsWith('huvm emulator:'));
+  if (ending !== 0 || !printed) return `the program ended with ${ending}: ${lastWords}`;
   if (printed.wrong > 0) return `${printed.wrong} wrong pages`;
   if (printed.refused > 0 && !mayRefuse) return `${printed.refused} allocations were refused for no reason`;
   if (mostCardBytes > draw.hook.gpuMemory) return `the job held ${formatSize(mostCardBytes)}, over its budget`;

@@ -3,12 +3,15 @@ import { loadDriver, startStopwatch, useDevice } from '../../src/cuda/driver.js'
 import { Nvml } from '../../src/peer/nvml.js';
 import { GiB } from '../../src/sizes.js';
 import { sum } from '../../src/sum.js';
+import type { TraceLaunch } from '../../src/trace/trace.js';
 import { type Allocation, ReplayKernels } from '../replayer/kernel.js';
 
 const driver = loadDriver();
 useDevice(driver, 0);
 const nvml = new Nvml();
-const kernels = new ReplayKernels(driver, new Set(['use']));
+const use = (...names: number[]): TraceLaunch => ({ type: 'launch', stream: 0, names, kernel: 'use', microseconds: 0 });
+const [idle, useOne] = [use(), use(0)];
+const kernels = new ReplayKernels(driver, [idle, useOne]);
 const total = new BigUint64Array(1);
 driver.cuMemGetInfo_v2(total);
 function lentBytes(): number {
@@ -19,7 +22,7 @@ const lentAtFirst = lentBytes();
 
 /** On the emulated clock the hook talks to the daemon once in 1024 calls, and this makes that 4 ms. */
 function pass(): void {
-  for (let launch = 0; launch < 1024; launch++) kernels.launch('use', 0, 0, []);
+  for (let launch = 0; launch < 1024; launch++) kernels.launch(idle, 0, new Map());
   driver.cuCtxSynchronize();
 }
 
@@ -31,5 +34,5 @@ while (blocks.length < Math.floor(Number(total[0]) / GiB)) {
 }
 do pass();
 while (lentBytes() > 0);
-for (const block of blocks) kernels.launch('use', 0, 0, [block]);
+for (const block of blocks) kernels.launch(useOne, 0, new Map([[0, block]]));
 console.log(JSON.stringify({ ms: lap(), lentBytes: lentAtFirst }));

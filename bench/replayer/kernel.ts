@@ -1,7 +1,9 @@
-// The kernel that stands in for every launch of a trace. It checks and restamps each page of the allocations that it is
-// given, and lasts as long as it is told to. The emulator runs the same contract natively.
+// The kernel that stands in for every launch of a trace. It checks each page of the allocations that it is given,
+// restamps those that it writes, and lasts as long as it is told to. The emulator runs the same contract natively.
 import koffi from 'koffi';
 import { allocatePinned, type Driver } from '../../src/cuda/driver.js';
+import type { TraceLaunch } from '../../src/trace/trace.js';
+import { type Role, Roles } from './roles.js';
 
 /** As many as fit in the 4 KiB that every GPU allows for arguments. */
 const MAX_ENTRIES = 160;
@@ -15,7 +17,8 @@ const STAMPS = { first: 2 ** 32 - 1, last: 2 ** 31 };
 
 /**
  * Thread block `i` takes entry `i`: { u64 address, u64 bytes, u32 expect, u32 write }. The first word of page `p` must
- * be `expect << 32 | p`, unless `expect` is 0, and becomes `write << 32 | p`.
+ * be `expect << 32 | p`, unless `expect` is 0, and becomes `write << 32 | p`, unless `write` is 0. Wrong pages are counted at
+ * `errors`, or at its complement if that is negative.
  *
  * A recorded duration includes the cost of the launch. So a kernel that was queued right behind another counts its time
  * from that one's deadline, which also makes up for kernels too short to be met.
@@ -51,10 +54,13 @@ PAGE:
   setp.eq.u64 %p, %seen, %stamp;
   @%p bra STAMP;
   ld.param.u64 %seen, [errors];
+  setp.lt.s64 %p, %seen, 0;
+  @%p not.b64 %seen, %seen;
   red.global.add.u64 [%seen], 1;
 STAMP:
   mov.b64 %stamp, {%page, %write};
-  st.global.u64 [%at], %stamp;
+  setp.ne.u32 %p, %write, 0;
+  @%p st.global.u64 [%at], %stamp;
   add.u32 %page, %page, ${THREADS};
   bra PAGE;
 WAIT:
@@ -75,44 +81,38 @@ SPIN:
   ret;
 }`;
 
-/** More would only slow the driver's compiler. Beyond this, a trace's kernels share entry points. */
-const MAX_ENTRY_POINTS = 256;
-
-/** It keeps the namespaces of a C++ name, since a pager may go by them. Nothing else of a trace's text gets into PTX. */
-const entryName = (kernel: string, index: number): string =>
-  `${/^_ZN\w{0,10}/.exec(kernel)?.[0] ?? ''}huvm_replay_${index}`;
-
 const replayPtx = (names: readonly string[]): string =>
   `.version 7.0\n.target sm_60\n.address_size 64\n.global .align 16 .u64 last[2];\n${names.map(entryPoint).join('\n')}\n`;
 
 export interface Allocation {
   address: number;
   bytes: number;
-  /** What its pages hold, or 0 before the first launch that names it. */
+  /** What its pages hold, or 0 before the first launch that writes it. */
   stamp: number;
 }
 
-/** One function for each of a trace's kernel names, so that a replay shows the same variety as the job did. */
 export class ReplayKernels {
   launches = 0;
   private lastStamp = 0;
-  private readonly functions = new Map<string, number>();
+  private readonly roles = new Roles(MAX_ENTRIES);
+  private readonly functions: number[];
+  private readonly errorsAddress: bigint;
   private readonly errors: BigUint64Array;
   /** The four arguments, end to end: errors, nanoseconds, count (padded) and entries. */
   private readonly words = new Uint32Array(new ArrayBuffer(24 + MAX_ENTRIES * ENTRY_WORDS * 4));
+  private readonly longs = new BigUint64Array(this.words.buffer);
   private readonly pointers = BigUint64Array.from([0n, 8n, 16n, 24n], (offset) => koffi.address(this.words) + offset);
 
   constructor(
     private readonly driver: Driver,
-    kernels: ReadonlySet<string>,
+    launches: readonly TraceLaunch[],
   ) {
-    const names = [...kernels].slice(0, MAX_ENTRY_POINTS).map(entryName);
-    const module = driver.cuModuleLoadData(replayPtx(names));
-    const handles = names.map((name) => driver.cuModuleGetFunction(module, name));
-    for (const kernel of kernels) this.functions.set(kernel, handles[this.functions.size % handles.length]);
+    for (const launch of launches) this.roles.of(launch);
+    const module = driver.cuModuleLoadData(replayPtx(this.roles.names));
+    this.functions = this.roles.names.map((name) => driver.cuModuleGetFunction(module, name));
     const { address, memory } = allocatePinned(driver, 8);
     this.errors = new BigUint64Array(memory).fill(0n);
-    this.setLong(0, address);
+    this.errorsAddress = BigInt(address);
   }
 
   /** Of the launches that have finished. */
@@ -121,25 +121,31 @@ export class ReplayKernels {
   }
 
   /** Splits a launch that names too many allocations, and shares its time among the parts. */
-  launch(kernel: string, stream: number, microseconds: number, named: readonly Allocation[]): void {
-    const parts = Math.max(1, Math.ceil(named.length / MAX_ENTRIES));
-    this.setLong(2, Math.round((microseconds * 1000) / parts));
+  launch(launch: TraceLaunch, stream: number, live: ReadonlyMap<number, Allocation>): void {
+    const { entryPoint, operands, repeatable } = this.roles.of(launch);
+    const parts = Math.max(1, Math.ceil(operands.length / MAX_ENTRIES));
+    // A pager runs no kernel again that it sees being given pinned memory.
+    this.longs[0] = repeatable ? ~this.errorsAddress : this.errorsAddress;
+    this.setLong(2, Math.round((launch.microseconds * 1000) / parts));
     for (let part = 0; part < parts; part++) {
-      const count = this.setEntries(named.slice(part * MAX_ENTRIES, (part + 1) * MAX_ENTRIES));
-      const handle = this.functions.get(kernel) ?? 0;
+      const count = this.setEntries(operands.slice(part * MAX_ENTRIES, (part + 1) * MAX_ENTRIES), live);
+      const handle = this.functions[entryPoint];
       this.driver.cuLaunchKernel(handle, Math.max(1, count), 1, 1, THREADS, 1, 1, 0, stream, this.pointers, null);
       this.launches++;
     }
   }
 
-  private setEntries(named: readonly Allocation[]): number {
+  private setEntries(named: Role['operands'], live: ReadonlyMap<number, Allocation>): number {
     let at = 6;
-    for (const allocation of named) {
+    for (const { id, use } of named) {
+      const allocation = live.get(id) as Allocation;
       this.setLong(at, allocation.address);
-      this.setLong(at + 2, allocation.bytes);
+      this.setLong(at + 2, use === 'shown' ? 0 : allocation.bytes);
       this.words[at + 4] = allocation.stamp;
-      this.lastStamp = this.lastStamp > STAMPS.last ? this.lastStamp - 1 : STAMPS.first;
-      this.words[at + 5] = allocation.stamp = this.lastStamp;
+      if (use === 'written') {
+        allocation.stamp = this.lastStamp = this.lastStamp > STAMPS.last ? this.lastStamp - 1 : STAMPS.first;
+      }
+      this.words[at + 5] = use === 'written' ? allocation.stamp : 0;
       at += ENTRY_WORDS;
     }
     // An address left over from the launch before would be named again.

@@ -51,8 +51,7 @@ class Player {
     }
     const stream = this.switchTo(event.stream);
     if (event.type === 'launch') {
-      const named = event.names.map((id) => live.get(id) as Allocation);
-      this.kernels.launch(event.kernel, stream, event.microseconds, named);
+      this.kernels.launch(event, stream, live);
     } else if (event.type === 'alloc') {
       // Every page needs room for its stamp.
       const bytes = Math.max(8, Math.ceil(event.bytes / 8) * 8);
@@ -91,8 +90,10 @@ export function replay(
     const pool = driver.cuDeviceGetDefaultMemPool(device);
     driver.cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, BigUint64Array.of(2n ** 64n - 1n));
   }
-  const names = [...trace.setup, ...trace.repeat].flatMap((event) => (event.type === 'launch' ? [event.kernel] : []));
-  const kernels = new ReplayKernels(driver, new Set(names));
+  const kernels = new ReplayKernels(
+    driver,
+    [...trace.setup, ...trace.repeat].filter((event) => event.type === 'launch'),
+  );
   const player = new Player(driver, kernels, options.allocator);
   const lap = startStopwatch(driver);
 

@@ -8,10 +8,12 @@ const SET_BY_SCENARIO = [
   'trace',
   'oversubscription',
   'allocator',
+  'recompute',
   'donors',
   'spare',
   'loopbackPeer',
   'saveOnCpu',
+  'checkpointing',
   'repeats',
 ];
 
@@ -45,6 +47,11 @@ export function addBenchCommand(program: Command): void {
     .option('--policy <names>', `some of ${POLICIES.join(', ')} (default: demand,full)`, list(oneOf(POLICIES)))
     .option('--allocator <names>', 'auto, keep or both (default: auto)', list(oneOf(['auto', 'keep'])))
     .option(
+      '--recompute <names>',
+      'auto, off or both, for the policy full (default: off)',
+      list(oneOf(['auto', 'off'])),
+    )
+    .option(
       '--donors <count>',
       'how many neighbours lend memory (default: all; none with --loopback-peer)',
       wholeNumber(0, 64),
@@ -52,6 +59,7 @@ export function addBenchCommand(program: Command): void {
     .option('--spare <size>', 'what each donor lends (default: all that it can)', size)
     .option('--loopback-peer <sizes>', 'make donors out of the card itself', list(size))
     .option('--save-on-cpu', 'also run the command with --save-on-cpu added, and no budget')
+    .option('--checkpointing', 'also run the command with --checkpointing added, and no budget')
     .option('--repeats <count>', 'passes over a trace (default: 2) or runs of a command (1)', wholeNumber(1, 100))
     .option('--json', 'print JSON')
     .option('--html <file>', 'write a self-contained report with a chart')

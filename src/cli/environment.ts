@@ -15,6 +15,8 @@ export interface JobOptions {
   /** Allocations of this size or more are paged. */
   blockThreshold?: number;
   mode?: 'paged' | 'check' | 'in-place';
+  /** Whether blocks may be dropped, and made again by the launches that wrote them. */
+  recompute?: 'auto' | 'off';
   /** The job's share of a contended card or donor, against other jobs' weights. */
   weight?: number;
   /** Keeps a copy on the host of all that is on a donor. */
@@ -70,6 +72,7 @@ export function jobEnvironment(options: JobOptions, base: NodeJS.ProcessEnv = pr
     HUVM_REPORT_MEMORY: options.reportMemory,
     HUVM_BLOCK_THRESHOLD: options.blockThreshold,
     HUVM_MODE: options.mode,
+    HUVM_RECOMPUTE: options.recompute,
     HUVM_WEIGHT: options.weight,
     HUVM_WRITE_THROUGH: options.writeThrough ? 1 : undefined,
     HUVM_QUIET: options.quiet ? 1 : undefined,

@@ -26,7 +26,7 @@ function idleSpans({ seconds, blocks }: Step, frameBytes: number): Candidate[][]
     const pieces = cutIntoPieces(block.bytes, block.offset ?? 0, frameBytes).map(({ begin, end }) => end - begin);
     block.uses.forEach((use, nth) => {
       const [from, to] = [use + 1, block.uses[nth + 1] ?? end];
-      if (to <= from) return;
+      if (to <= from || block.drops?.some((drop) => drop.from === from)) return;
       const returns = nth + 1 < block.uses.length || isPersistent(block);
       let start = 0;
       const parts = pieces.map((bytes) => ({

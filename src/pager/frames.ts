@@ -38,7 +38,7 @@ class Stays {
     const life = lifeOf(this.block, launches);
     const spans: Span[] = [];
     let from = life.from;
-    for (const absence of absences.toSorted((a, b) => a.from - b.from)) {
+    for (const absence of [...absences, ...(this.block.drops ?? [])].sort((a, b) => a.from - b.from)) {
       spans.push({ from, to: absence.from });
       from = absence.to;
     }
@@ -175,7 +175,13 @@ export function assignFrames(step: Step, absences: readonly Eviction[], frameByt
   const queue = step.blocks.map((block, index) => {
     const stays = new Stays(block, byBlock[index], crowding);
     const life = lifeOf(block, launches);
-    return { block, index, stays, moves: Number(byBlock[index].length > 0), length: life.to - life.from };
+    return {
+      block,
+      index,
+      stays,
+      moves: Number(byBlock[index].length > 0 || block.drops !== undefined),
+      length: life.to - life.from,
+    };
   });
   // First fit does best with the hardest first: what has several stays, and then what stays longest.
   queue.sort((a, b) => b.moves - a.moves || b.length - a.length || b.block.bytes - a.block.bytes);

@@ -6,6 +6,10 @@ export interface Step {
   /** How long each launch takes. */
   seconds: number[];
   blocks: Block[];
+  /** Whether each launch can be run again. Without this, nothing can be remade. */
+  repeatable?: boolean[];
+  /** The allocations that are too small to be paged. */
+  small?: Block[];
 }
 
 export interface Block {
@@ -13,6 +17,10 @@ export interface Block {
   bytes: number;
   /** When launches name it: ascending, the first below `n`, and all within one period of it. */
   uses: number[];
+  /** Those of its uses that write to it. Without this, all do. */
+  writes?: number[];
+  /** The spans between two uses for which it is dropped. */
+  drops?: Span[];
   /** The first time at which it has been freed. Infinity for a block that outlives the step. */
   dies: number;
   /** How far into its first frame it starts, if it exists already and so cannot choose. */
@@ -61,8 +69,12 @@ export function withinPeriod({ from, to }: Span, launches: number): Span[] {
 
 export const modulo = (value: number, period: number): number => ((value % period) + period) % period;
 
+/** For each launch, the bytes that must be somewhere. */
 export const liveBytes = ({ seconds, blocks }: Step): Float64Array =>
   bytesOverTime(
     seconds.length,
-    blocks.map((block) => ({ ...lifeOf(block, seconds.length), bytes: block.bytes })),
+    blocks.flatMap((block) => [
+      { ...lifeOf(block, seconds.length), bytes: block.bytes },
+      ...(block.drops ?? []).map((drop) => ({ ...drop, bytes: -block.bytes })),
+    ]),
   );

@@ -2,7 +2,7 @@
 // next use. This finds them by doing what the hook would do at faults.
 import type { Placement } from './frames.js';
 import { cutIntoPieces, type Stretch } from './pieces.js';
-import { isPersistent, type Step } from './step.js';
+import type { Step } from './step.js';
 
 /** The first laps settle what is where, and the last shows what the one before must prepare. */
 export const LAPS = 4;
@@ -107,7 +107,9 @@ export function findTrips(step: Step, placements: readonly Placement[], frameByt
       for (const piece of pieces[block]) {
         const isNew = piece.dies <= at;
         if (isNew && piece.tenancy) leave(piece, piece.tenancy, at);
-        if (isNew) piece.dies = isPersistent(facts) ? Infinity : at + facts.dies - use;
+        // To its frame, a piece that is dropped and remade is freed and new.
+        const ends = facts.drops?.find(({ from }) => from > use)?.from ?? facts.dies;
+        if (isNew) piece.dies = at + ends - use;
         if (!piece.tenancy) {
           const wait = claim(piece, at);
           if (piece.trip && !isNew) Object.assign(piece.trip, { ends: at, fetch: wait });

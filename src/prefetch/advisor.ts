@@ -1,5 +1,5 @@
 import type { Resources } from '../pager/resources.js';
-import type { Plan } from '../protocol/plan.js';
+import type { Op, Plan } from '../protocol/plan.js';
 import type { HookRecord } from '../protocol/records.js';
 import { sum } from '../sum.js';
 import { type Cycle, foldCycle } from './cycle.js';
@@ -34,17 +34,24 @@ const MIN_EVENTS_BETWEEN_LOOKS = 256;
 /** Timing costs a few percent, so it ends once the step is planned exactly, and in any case after this many events. */
 const TIMED_EVENTS = { atFirst: 400_000, afterAttempt: 60_000 };
 
-function toPlan(id: number, cycle: Cycle, { placements, moves }: Layout): Plan {
-  let launch = 0;
+function toPlan(id: number, cycle: Cycle, { placements, moves, choice }: Layout): Plan {
+  let launch = -1;
   return {
     id,
     anchorsBelow: cycle.anchorsBelow,
-    slots: cycle.blocks.map(({ bytes }, index) => ({
-      persistentId: cycle.persistentIds[index],
+    slots: (choice?.step ?? cycle).blocks.map(({ bytes }, index) => ({
+      persistentId: cycle.persistentIds.at(index) ?? 0,
       bytes,
+      hasRecipe: choice?.withRecipe.has(index),
       ...placements[index],
     })),
-    ops: cycle.ops.map((op) => (op.type === 'launch' ? { ...op, moves: moves[launch++] } : op)),
+    ops: cycle.ops.map((op): Op => {
+      if (op.type !== 'launch') return op;
+      launch++;
+      const [time, errands] = [choice?.times[launch] ?? launch, choice?.errands[launch]];
+      const rerunMoves = moves.slice(time - (errands?.reruns ?? 0), time);
+      return { ...op, errands: errands && { ...errands, rerunMoves }, moves: moves[time] };
+    }),
   };
 }
 

@@ -20,11 +20,14 @@ export interface Cycle extends Step {
 const MAX_TURNS = 4;
 const NAMED_PERIODS = 6;
 
+/** For each time at which a launch names an allocation, whether it writes to it. */
+type Uses = Map<number, boolean>;
+
 /** One allocation of the period. Times count launches from the start of the period in which it is made. */
 interface Position {
   bytes: number;
   born: number;
-  uses: Set<number>;
+  uses: Uses;
   dies?: number;
   /** How many allocations it sees made, its own included. */
   lifetime?: number;
@@ -64,7 +67,7 @@ function observe(events: readonly SeenEvent[], { bounds, exact }: Period) {
   const totals = made.map((allocs) => sum(allocs, ({ bytes }) => bytes));
   const model = totals.lastIndexOf(totals.reduce((most, total) => Math.max(most, total)));
   const positions = made[model].map((_, index): Position => {
-    return { bytes: made.reduce((most, allocs) => Math.max(most, allocs[index].bytes), 0), born: 0, uses: new Set() };
+    return { bytes: made.reduce((most, allocs) => Math.max(most, allocs[index].bytes), 0), born: 0, uses: new Map() };
   });
   const launches = periods[model].events.filter((event) => event.type === 'launch').length;
 
@@ -90,21 +93,23 @@ function observe(events: readonly SeenEvent[], { bounds, exact }: Period) {
     const { live = false, ordinal = 0 } = allocations.get(id) ?? {};
     return live && ordinal < firstOrdinal && ordinal + (locate(id, 0).position?.lifetime ?? 0) < allocations.size;
   };
-  const persistent = new Map<number, Set<number>>();
+  const persistent = new Map<number, Uses>();
   let anchorsBelow = 0;
   // Stale addresses make what a launch names vary a little, so several periods count where they line up.
   for (const period of exact ? [...periods.keys()].slice(-NAMED_PERIODS) : [model]) {
     periods[period].events
       .filter((event) => event.type === 'launch')
-      .forEach(({ names }, time) => {
+      .forEach(({ names, writes }, time) => {
+        // The hook learns what kernels write as it goes, so the model period, which comes last, has the last word.
+        const written = new Set(period === model ? writes : []);
         for (const id of names) {
           if (isPersistent(id)) {
-            persistent.set(id, (persistent.get(id) ?? new Set<number>()).add(time));
+            persistent.set(id, (persistent.get(id) ?? new Map<number, boolean>()).set(time, written.has(id)));
             anchorsBelow = Math.max(anchorsBelow, id + 1);
             continue;
           }
           const { position, ahead } = locate(id, period);
-          if (position && time + ahead < (position.dies ?? 0)) position.uses.add(time + ahead);
+          if (position && time + ahead < (position.dies ?? 0)) position.uses.set(time + ahead, written.has(id));
         }
       });
   }
@@ -124,13 +129,29 @@ export function foldCycle(history: History, period: Period): Cycle | undefined {
   // The step starts where least is live, so that a new plan takes over with few blocks in its way.
   const cut = quietestEvent(history.events, model.from, model.to) - model.from;
   const before = model.events.slice(0, cut);
-  const cycle: Cycle = { seconds: [], blocks: [], ops: [], anchorsBelow, persistentIds: [] };
-  const addBlock = (block: Block, id: number): number => {
-    const laps = Math.floor((block.uses.at(0) ?? 0) / (turns * launches)) * turns * launches;
-    cycle.persistentIds.push(id);
-    return cycle.blocks.push({ ...block, uses: block.uses.map((use) => use - laps), dies: block.dies - laps }) - 1;
+  const cycle: Required<Cycle> = {
+    seconds: [],
+    repeatable: [],
+    blocks: [],
+    small: [],
+    ops: [],
+    anchorsBelow,
+    persistentIds: [],
   };
-  const ascending = (times: Iterable<number>): number[] => [...times].sort((a, b) => a - b);
+  const blockOf = (bytes: number, uses: (readonly [number, boolean])[], dies: number): Block => {
+    uses.sort(([a], [b]) => a - b);
+    const laps = Math.floor((uses.at(0)?.[0] ?? 0) / (turns * launches)) * turns * launches;
+    return {
+      bytes: bytes >= MIN_BLOCK_BYTES ? roundToGrain(bytes) : bytes,
+      uses: uses.map(([time]) => time - laps),
+      writes: uses.flatMap(([time, written]) => (written ? [time - laps] : [])),
+      dies: dies - laps,
+    };
+  };
+  const addBlock = (block: Block, id: number): number => {
+    cycle.persistentIds.push(id);
+    return cycle.blocks.push(block) - 1;
+  };
 
   let nth = allocsOf(before).length;
   for (let turn = 0; turn < turns; turn++) {
@@ -139,11 +160,13 @@ export function foldCycle(history: History, period: Period): Cycle | undefined {
         const anchor = (event.names.at(0) ?? anchorsBelow) < anchorsBelow ? event.names[0] : 0;
         cycle.ops.push({ type: 'launch', kernel: event.kernel, anchor, moves: [] });
         cycle.seconds.push(history.secondsOf(event));
+        cycle.repeatable.push(event.repeatable);
       } else if (event.type === 'alloc') {
         const position = positions[nth++ % positions.length];
         const shift = cycle.seconds.length - position.born;
-        const uses = ascending(position.uses).map((use) => use + shift);
-        const block = { bytes: roundToGrain(position.bytes), uses, dies: (position.dies ?? 0) + shift };
+        const uses = [...position.uses].map(([time, written]) => [time + shift, written] as const);
+        const block = blockOf(position.bytes, uses, (position.dies ?? 0) + shift);
+        if (position.bytes < MIN_BLOCK_BYTES) cycle.small.push(block);
         cycle.ops.push({
           type: 'alloc',
           bytes: event.bytes,
@@ -155,9 +178,12 @@ export function foldCycle(history: History, period: Period): Cycle | undefined {
   const shift = launches - before.filter((event) => event.type === 'launch').length;
   for (const [id, times] of persistent) {
     const { bytes = 0, offset = 0 } = allocations.get(id) ?? {};
-    const once = ascending([...times].map((time) => (time + shift) % launches));
-    const uses = Array.from({ length: turns }, (_, turn) => once.map((time) => time + turn * launches)).flat();
-    if (bytes >= MIN_BLOCK_BYTES) addBlock({ bytes: roundToGrain(bytes), uses, dies: Infinity, offset }, id);
+    const uses = Array.from({ length: turns }, (_, turn) =>
+      [...times].map(([time, written]) => [((time + shift) % launches) + turn * launches, written] as const),
+    );
+    const block = { ...blockOf(bytes, uses.flat(), Infinity), offset };
+    if (bytes >= MIN_BLOCK_BYTES) addBlock(block, id);
+    else cycle.small.push(block);
   }
   return cycle;
 }

@@ -2,7 +2,7 @@ import { HOST, CARD, type AllocRecord, type HookRecord, type LaunchRecord } from
 import { formatSize, KiB, MiB } from '../sizes.js';
 import { sum } from '../sum.js';
 
-export interface SeenLaunch extends Pick<LaunchRecord, 'type' | 'kernel' | 'names'> {
+export interface SeenLaunch extends Pick<LaunchRecord, 'type' | 'kernel' | 'names' | 'writes' | 'repeatable'> {
   /** Stands for the kernel and the sizes of what it names. */
   shape: number;
   seconds?: number;
@@ -20,7 +20,7 @@ const UNKNOWN_SECONDS = 20e-6;
 const RATE_SAMPLES = 256;
 
 /** An upper estimate of an event's memory, with its entries in the maps. */
-const bytesOf = (event: SeenEvent): number => 320 + (event.type === 'launch' ? 12 * event.names.length : 0);
+const bytesOf = (event: SeenEvent): number => 320 + (event.type === 'launch' ? 20 * event.names.length : 0);
 
 /** The recent past of one context, with what has been learnt about its kernels and its link. */
 export class History {
@@ -98,6 +98,8 @@ export class History {
       type: 'launch',
       kernel: record.kernel,
       names: record.names,
+      writes: record.writes,
+      repeatable: record.repeatable,
       shape,
       seconds: undefined,
       faults: record.faults,

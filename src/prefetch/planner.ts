@@ -1,3 +1,4 @@
+import { type Choice, chooseDrops } from '../pager/drops.js';
 import { chooseEvictions } from '../pager/evictions.js';
 import { assignFrames, type Packing } from '../pager/frames.js';
 import { allowForCopies, type Rates } from '../pager/residency.js';
@@ -10,6 +11,8 @@ import { type Schedule, scheduleMoves } from './schedule.js';
 
 export interface Layout extends Omit<Packing, 'excess'>, Schedule {
   tiers: Tiers;
+  /** If there is one, the blocks and the launches of all else here are those of its step. */
+  choice?: Choice;
 }
 
 interface Approach {
@@ -30,6 +33,8 @@ const BACKLOG_MARGIN = 1.6;
 const LEAST_COPY_SHARE = 0.25;
 /** A plan within this factor of the launches' own time has links that keep up. */
 const NEAR_NATIVE = 1.1;
+/** Remaking must promise to take this share off the step, since its times are partly guesses. */
+const LEAST_GAIN = 0.02;
 const HEADROOMS = [1 / 16, 1 / 8, 3 / 16, 1 / 4];
 
 /** The rate of all links together: at least, given how the overflow will be shared among them, and at most. */
@@ -77,20 +82,64 @@ function layOut(step: Step, resources: Resources, approach: Approach): Layout | 
   return { ...packed, tiers, ...scheduleMoves(step.seconds, trips, tiers, resources) };
 }
 
-/** Decides what goes where and when. Gives up if a single launch needs more than the card can hold. */
-export function planStep(step: Step, resources: Resources): Layout | undefined {
-  let approach: Approach = { headroom: 0, thrifty: true };
-  let best = layOut(step, resources, approach);
+const PLAIN: Approach = { headroom: 0, thrifty: true };
+
+/** Tries other approaches than the plain one, which gave `plain`. */
+function refine(step: Step, resources: Resources, plain: Layout): Layout {
+  let [approach, best] = [PLAIN, plain];
   const improveBy = (change: Partial<Approach>): boolean => {
-    const layout = best && layOut(step, resources, { ...approach, ...change });
-    if (!best || !layout || layout.stepSeconds >= best.stepSeconds) return false;
+    const layout = layOut(step, resources, { ...approach, ...change });
+    if (!layout || layout.stepSeconds >= best.stepSeconds) return false;
     [best, approach] = [layout, { ...approach, ...change }];
     return true;
   };
   // Thrift can put a write at the last moment. Links that keep up have no need of it, and would stall for that alone.
-  if (best && best.stepSeconds < NEAR_NATIVE * sum(step.seconds, Number)) improveBy({ thrifty: false });
+  if (best.stepSeconds < NEAR_NATIVE * sum(step.seconds, Number)) improveBy({ thrifty: false });
   // Around a peak there is room for copies to run ahead in. A card that is always full has none, unless more leaves.
   const alwaysFull = liveBytes(step).every((bytes) => bytes > resources.frames * resources.frameBytes);
   for (const headroom of alwaysFull ? HEADROOMS : []) if (!improveBy({ headroom })) break;
   return best;
+}
+
+const besideKept = (resources: Resources, { keptBytes }: Choice): Resources => ({
+  ...resources,
+  frames: resources.frames - Math.ceil(keptBytes / resources.frameBytes),
+});
+
+/** The first choice that leaves the links no more than they can carry away while the card fills. */
+function firstGuess(step: Step, resources: Resources, choices: readonly Choice[]): number {
+  const live = liveBytes(step);
+  const peakBytes = live.reduce((most, bytes) => Math.max(most, bytes), 0);
+  const roomBytes = resources.frames * resources.frameBytes;
+  const filling = sum(step.seconds.slice(0, live.indexOf(peakBytes)), Number);
+  const carried = filling * linkRates(resources, peakBytes - roomBytes).least;
+  const index = choices.findIndex((choice) => choice.peakBytes <= roomBytes + carried);
+  return index >= 0 ? index : choices.length - 1;
+}
+
+/** A trip costs nothing while its link keeps up, so the best plan drops about as little as lets the links do that. */
+function planWithDrops(step: Step, resources: Resources): Layout | undefined {
+  const choices = chooseDrops(step, resources.frames * resources.frameBytes);
+  const layouts = new Map<number, Layout | undefined>();
+  const secondsWith = (index: number): number => {
+    const choice = index >= 0 ? choices.at(index) : undefined;
+    if (choice && !layouts.has(index)) layouts.set(index, layOut(choice.step, besideKept(resources, choice), PLAIN));
+    return layouts.get(index)?.stepSeconds ?? Infinity;
+  };
+  let best = firstGuess(step, resources, choices);
+  for (const stride of [4, 2]) {
+    const direction = secondsWith(best + stride) < secondsWith(best) ? stride : -stride;
+    while (secondsWith(best + direction) < secondsWith(best)) best += direction;
+  }
+  const [choice, plain] = [choices[best], layouts.get(best)];
+  return plain && { ...refine(choice.step, besideKept(resources, choice), plain), choice };
+}
+
+/** Decides what goes where and when. Gives up if a single launch needs more than the card can hold. */
+export function planStep(step: Step, resources: Resources): Layout | undefined {
+  const plain = layOut(step, resources, PLAIN);
+  const moving = plain && refine(step, resources, plain);
+  const toBeat = (1 - LEAST_GAIN) * (moving?.stepSeconds ?? 0);
+  const dropping = toBeat > sum(step.seconds, Number) ? planWithDrops(step, resources) : undefined;
+  return dropping && dropping.stepSeconds < toBeat ? dropping : moving;
 }

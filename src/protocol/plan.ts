@@ -20,12 +20,24 @@ export interface Slot {
   /** How far into its first frame the block starts. */
   offset: number;
   frames: number[];
+  /** Whether the hook is to remember the launches that write to its blocks, so that it can make those again. */
+  hasRecipe?: boolean;
 }
 
 export type Op =
   | { type: 'alloc'; bytes: number; slot: number | undefined }
-  /** `anchor` is the oldest allocation below `anchorsBelow` that the launch names, or 0. Its moves start before it. */
-  | { type: 'launch'; kernel: number; anchor: number; moves: Move[] };
+  /** `anchor` is the oldest allocation below `anchorsBelow` that the launch names, or 0. Its errands and then its moves come before it. */
+  | { type: 'launch'; kernel: number; anchor: number; errands?: Errands; moves: Move[] };
+
+/** The hook drops some slots' blocks, and then remakes some in one batch. It refuses what it cannot see to be safe. */
+export interface Errands {
+  drops: number[];
+  remakes: number[];
+  /** Where the batch puts what it writes in place of another slot's block. */
+  scratch: { of: number; slot: number }[];
+  /** For each launch that the batch runs again, the moves to start before it. */
+  rerunMoves: Move[][];
+}
 
 /** Copies a piece to `to`, from wherever it is. */
 export interface Move {
@@ -37,13 +49,23 @@ export interface Move {
 /** native/uvm_hooks/plan/plan.cpp reads this. */
 export function encodePlan(plan: Plan): Buffer {
   const writer = new Writer().number(Tag.plan, plan.id, plan.anchorsBelow);
-  writer.list(plan.slots, (slot) =>
-    writer.number(slot.persistentId, slot.bytes, slot.offset).list(slot.frames, (frame) => writer.number(frame)),
-  );
-  writer.list(plan.ops, (op) =>
-    op.type === 'alloc'
-      ? writer.number(0, op.bytes, (op.slot ?? -1) + 1)
-      : writer.number(1, op.kernel, op.anchor).list(op.moves, (move) => writer.number(move.slot, move.piece, move.to)),
-  );
+  const writeNumbers = (numbers: number[]): Writer => writer.list(numbers, (each) => writer.number(each));
+  const writeMoves = (moves: Move[]): Writer =>
+    writer.list(moves, ({ slot, piece, to }) => writer.number(slot, piece, to));
+  writer.list(plan.slots, ({ persistentId, bytes, offset, hasRecipe = false, frames }) => {
+    writer.number(persistentId, bytes, offset, Number(hasRecipe));
+    writeNumbers(frames);
+  });
+  writer.list(plan.ops, (op) => {
+    if (op.type === 'alloc') return writer.number(0, op.bytes, (op.slot ?? -1) + 1);
+    writer.number(1, op.kernel, op.anchor, Number(op.errands !== undefined));
+    if (op.errands) {
+      [op.errands.drops, op.errands.remakes].forEach(writeNumbers);
+      writer
+        .list(op.errands.scratch, ({ of, slot }) => writer.number(of, slot))
+        .list(op.errands.rerunMoves, writeMoves);
+    }
+    return writeMoves(op.moves);
+  });
   return writer.finish();
 }

@@ -30,6 +30,10 @@ export interface LaunchRecord {
   waited: boolean;
   /** Ids of the allocations that it names, small ones too, ascending. */
   names: number[];
+  /** Those that it writes, as far as the hook has learnt. Until it has, that is all of them. */
+  writes: number[];
+  /** Whether the hook could run it again, to remake what it writes. */
+  repeatable: boolean;
 }
 
 export type HookRecord =
@@ -45,9 +49,13 @@ export type HookRecord =
   | { type: 'mapped'; calls: number }
   /** The hook began to follow a plan. */
   | { type: 'plan'; id: number }
+  /** The hook ran so many launches again, which brought so many dropped bytes back. In a rehearsal that is none. */
+  | { type: 'remade'; bytes: number; reruns: number }
   // Times are on the GPU's clock, leave waits out, and arrive some time after the record that they belong to.
   | { type: 'launchTime'; serial: number; startNs: number; durationNs: number }
-  | { type: 'copyTime'; from: Place; to: Place; bytes: number; startNs: number; durationNs: number };
+  | { type: 'copyTime'; from: Place; to: Place; bytes: number; startNs: number; durationNs: number }
+  /** A rerun, or other work of the hook's for remaking. */
+  | { type: 'remakeTime'; startNs: number; durationNs: number };
 
 /** The tags are those of `Record` in native/uvm_hooks/protocol/journal.h. */
 function readRecord(reader: Reader): HookRecord {
@@ -62,7 +70,13 @@ function readRecord(reader: Reader): HookRecord {
       return { type: 'free', id: next(), stream: next() };
     case 3: {
       const [serial, stream, kernel, atNs, faults, waited] = [next(), next(), next(), next(), next(), next() > 0];
-      return { type: 'launch', serial, stream, kernel, atNs, faults, waited, names: reader.list(next) };
+      const repeatable = next() > 0;
+      // Each id is doubled, and one more if it is written.
+      const operands = reader.list(next);
+      const names = operands.map((operand) => Math.floor(operand / 2));
+      const isWritten = (_: number, index: number): boolean => operands[index] % 2 === 1;
+      const writes = names.every(isWritten) ? names : names.filter(isWritten);
+      return { type: 'launch', serial, stream, kernel, atNs, faults, waited, names, writes, repeatable };
     }
     case 4:
       return { type: 'kernel', kernel: next(), name: reader.text() };
@@ -76,6 +90,10 @@ function readRecord(reader: Reader): HookRecord {
       return { type: 'launchTime', serial: next(), startNs: next(), durationNs: next() };
     case 9:
       return { type: 'copyTime', from: next(), to: next(), bytes: next(), startNs: next(), durationNs: next() };
+    case 10:
+      return { type: 'remade', bytes: next(), reruns: next() };
+    case 11:
+      return { type: 'remakeTime', startNs: next(), durationNs: next() };
     default:
       throw new ProtocolError(`unknown record ${tag}`);
   }

@@ -26,9 +26,9 @@ function toEvents(records: readonly HookRecord[]): TraceEvent[] {
   }
   return jobRecords(records).map((record): TraceEvent => {
     if (record.type !== 'launch') return record;
-    const { stream, names, kernel, serial } = record;
-    const microseconds = durations.get(serial) ?? 0;
-    return { type: 'launch', stream, names, kernel: kernels.get(kernel) ?? `kernel${kernel}`, microseconds };
+    const { stream, names, writes, repeatable, serial } = record;
+    const kernel = kernels.get(record.kernel) ?? `kernel${record.kernel}`;
+    return { type: 'launch', stream, names, kernel, microseconds: durations.get(serial) ?? 0, writes, repeatable };
   });
 }
 
@@ -48,7 +48,8 @@ function closeSection(setup: TraceEvent[], repeat: TraceEvent[]): Trace {
   const rename = (id: number): number => fresh.get(id) ?? id;
   const closed = [repeat[0], ...entering, ...repeat.slice(1), ...leaving.map(free)].map((event): TraceEvent => {
     if (event.type === 'step') return event;
-    return event.type === 'launch' ? { ...event, names: event.names.map(rename) } : { ...event, id: rename(event.id) };
+    if (event.type !== 'launch') return { ...event, id: rename(event.id) };
+    return { ...event, names: event.names.map(rename), writes: event.writes?.map(rename) };
   });
   return { setup: [...setup, ...entering.map(free)], repeat: closed };
 }

@@ -2,7 +2,7 @@ import { closeSync, openSync, readSync } from 'node:fs';
 import { gunzipSync } from 'node:zlib';
 import { messageOf, UserError } from '../errors.js';
 import { formatSize, GiB, MiB } from '../sizes.js';
-import type { Trace, TraceEvent } from './trace.js';
+import { type Trace, TRACE_VERSION, type TraceEvent, type TraceLaunch } from './trace.js';
 
 export const MAX_TRACE_BYTES = 256 * MiB;
 const MAX_LINE_LENGTH = 4 * MiB;
@@ -16,6 +16,7 @@ const FORMS = new Map([
   ['launch', 'launch STREAM IDS NAME MICROSECONDS'],
   ['mark', 'mark step|repeat'],
 ]);
+const SINCE_VERSION_2 = ' WRITES once|again';
 
 const quote = (text: string): string => JSON.stringify(text.length > 40 ? `${text.slice(0, 40)}...` : text);
 
@@ -31,9 +32,37 @@ function duration(text: string): number {
   return Number(text);
 }
 
-function parseFields(fields: string[]): TraceEvent | { type: 'repeat' } {
+const ids = (text: string): number[] =>
+  text === '-' ? [] : [...new Set(text.split(',').map((id) => integer(id, 'the id')))];
+
+function parseVersion(fields: string[]): number {
+  if (fields.length !== 2) throw new UserError('expected "version NUMBER"');
+  const version = integer(fields[1], 'the version');
+  if (version >= 1 && version <= TRACE_VERSION) return version;
+  throw new UserError(`this huvm reads versions 1 to ${TRACE_VERSION} of the format, not ${version}`);
+}
+
+function parseLaunch(stream: number, [names, kernel, microseconds, ...effects]: string[]): TraceLaunch {
+  const launch: TraceLaunch = {
+    type: 'launch',
+    stream,
+    names: ids(names),
+    kernel,
+    microseconds: duration(microseconds),
+  };
+  if (effects.length === 0) return launch;
+  const [writes, runs] = [ids(effects[0]), effects[1].toLowerCase()];
+  const named = new Set(launch.names);
+  const stranger = writes.find((id) => !named.has(id));
+  if (stranger !== undefined) throw new UserError(`the launch writes allocation ${stranger}, which it does not name`);
+  if (runs !== 'once' && runs !== 'again') throw new UserError(`${quote(effects[1])} is neither "once" nor "again"`);
+  return { ...launch, ...(writes.length < named.size && { writes }), ...(runs === 'again' && { repeatable: true }) };
+}
+
+function parseFields(fields: string[], version: number): TraceEvent | { type: 'repeat' } {
   const type = fields[0].toLowerCase();
-  const form = FORMS.get(type);
+  if (type === 'version') throw new UserError('the version must come before all events');
+  const form = FORMS.get(type)?.concat(type === 'launch' && version >= 2 ? SINCE_VERSION_2 : '');
   if (!form) throw new UserError(`${quote(fields[0])} is not an event (alloc, free, launch or mark)`);
   if (fields.length !== form.split(' ').length) throw new UserError(`expected "${form}"`);
   if (type === 'mark') {
@@ -42,10 +71,7 @@ function parseFields(fields: string[]): TraceEvent | { type: 'repeat' } {
     return { type: mark };
   }
   const stream = integer(fields[1], 'the stream');
-  if (type === 'launch') {
-    const ids = fields[2] === '-' ? [] : fields[2].split(',').map((id) => integer(id, 'the id'));
-    return { type, stream, names: [...new Set(ids)], kernel: fields[3], microseconds: duration(fields[4]) };
-  }
+  if (type === 'launch') return parseLaunch(stream, fields.slice(2));
   const id = integer(fields[2], 'the id');
   if (type === 'free') return { type, stream, id };
   return { type: 'alloc', stream, id, bytes: integer(fields[3], 'the size', MAX_ALLOCATION_BYTES) };
@@ -98,6 +124,7 @@ class Collector {
 export function parseTrace(text: string, file: string): Trace {
   const collector = new Collector();
   let line = 0;
+  let version: number | undefined;
   for (const [raw] of text.matchAll(/[^\r\n]*(?:\r\n?|\n|$)/g)) {
     line++;
     const content = raw.trim();
@@ -105,7 +132,9 @@ export function parseTrace(text: string, file: string): Trace {
     try {
       if (content.length > MAX_LINE_LENGTH)
         throw new UserError(`the line is over the limit of ${formatSize(MAX_LINE_LENGTH)}`);
-      collector.add(parseFields(content.split(/\s+/)), line);
+      const fields = content.split(/\s+/);
+      if (version === undefined && fields[0].toLowerCase() === 'version') version = parseVersion(fields);
+      else collector.add(parseFields(fields, (version ??= 1)), line);
     } catch (error) {
       throw new UserError(`${file}:${line}: ${messageOf(error)}`, { cause: error });
     }

@@ -30,6 +30,9 @@ function copySlices({ records }: Recording): Slice[] {
   });
 }
 
+const remakeSlices = ({ records }: Recording): Slice[] =>
+  records.flatMap((record) => (record.type === 'remakeTime' ? [{ ...record, track: 'remaking', name: 'remake' }] : []));
+
 /** A stall is the time that the GPU ran nothing, before a launch that had to wait for memory. */
 function launchSlices({ records }: Recording): Slice[] {
   const kernels = new Map<number, string>();
@@ -38,25 +41,32 @@ function launchSlices({ records }: Recording): Slice[] {
     if (record.type === 'kernel') kernels.set(record.kernel, record.name.slice(0, MAX_NAME_LENGTH));
     if (record.type === 'launch') launches.set(record.serial, record);
   }
-  const times = records.filter((record) => record.type === 'launchTime').sort((a, b) => a.startNs - b.startNs);
+  const times = records
+    .filter((record) => record.type === 'launchTime' || record.type === 'remakeTime')
+    .sort((a, b) => a.startNs - b.startNs);
   const slices: Slice[] = [];
   let busyUntil = times.at(0)?.startNs ?? 0;
-  for (const { serial, startNs, durationNs } of times) {
-    const launch = launches.get(serial);
+  for (const time of times) {
+    const { startNs, durationNs } = time;
+    const launch = time.type === 'launchTime' ? launches.get(time.serial) : undefined;
+    const idleSince = busyUntil;
+    busyUntil = Math.max(busyUntil, startNs + durationNs);
     if (!launch) continue;
+    const { serial } = launch;
     const name = kernels.get(launch.kernel) ?? 'kernel';
     slices.push({ track: `kernels: stream ${launch.stream}`, name, startNs, durationNs, args: { serial } });
     if (launch.faults > 0) slices.push({ track: 'faults', name: 'fault', startNs, args: { blocks: launch.faults } });
-    if ((launch.waited || launch.faults > 0) && startNs > busyUntil) {
-      slices.push({ track: 'stalls', name: 'stall', startNs: busyUntil, durationNs: startNs - busyUntil });
+    if ((launch.waited || launch.faults > 0) && startNs > idleSince) {
+      slices.push({ track: 'stalls', name: 'stall', startNs: idleSince, durationNs: startNs - idleSince });
     }
-    busyUntil = Math.max(busyUntil, startNs + durationNs);
   }
   return slices;
 }
 
 export function timelineOf(recording: Recording): object[] {
-  const slices = [...launchSlices(recording), ...copySlices(recording)].sort((a, b) => a.startNs - b.startNs);
+  const slices = [launchSlices, copySlices, remakeSlices]
+    .flatMap((slicesOf) => slicesOf(recording))
+    .sort((a, b) => a.startNs - b.startNs);
   const tracks = [...new Set(slices.map(({ track }) => track))].sort();
   const busyUntil = tracks.map(() => 0);
   const events = slices.map(({ track, name, startNs, durationNs, args }) => {

@@ -1,8 +1,22 @@
+export interface TraceLaunch {
+  type: 'launch';
+  stream: number;
+  names: number[];
+  kernel: string;
+  microseconds: number;
+  /** Those of `names` that it writes. Without this it writes them all. */
+  writes?: number[];
+  /** Whether it does the same when it is run again. */
+  repeatable?: boolean;
+}
+
+export const TRACE_VERSION = 2;
+
 /** One line of a trace; docs/traces.md gives the format. */
 export type TraceEvent =
   | { type: 'alloc'; stream: number; id: number; bytes: number }
   | { type: 'free'; stream: number; id: number }
-  | { type: 'launch'; stream: number; names: number[]; kernel: string; microseconds: number }
+  | TraceLaunch
   | { type: 'step' };
 
 export interface Trace {

@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { gzipSync } from 'node:zlib';
-import type { Trace, TraceEvent } from './trace.js';
+import { type Trace, TRACE_VERSION, type TraceEvent } from './trace.js';
 
 /** Mangled names run to thousands of characters, and a trace repeats them on every line. */
 const MAX_NAME_LENGTH = 90;
@@ -13,7 +13,9 @@ function formatEvent(event: TraceEvent): string {
       return `free ${event.stream} ${event.id}`;
     case 'launch': {
       const name = event.kernel.slice(0, MAX_NAME_LENGTH).replace(/\s/g, '_') || 'unnamed';
-      return `launch ${event.stream} ${event.names.join(',') || '-'} ${name} ${event.microseconds.toFixed(1)}`;
+      const [names, writes] = [event.names, event.writes ?? event.names].map((ids) => ids.join(',') || '-');
+      const runs = event.repeatable ? 'again' : 'once';
+      return `launch ${event.stream} ${names} ${name} ${event.microseconds.toFixed(1)} ${writes} ${runs}`;
     }
     case 'step':
       return 'mark step';
@@ -22,7 +24,13 @@ function formatEvent(event: TraceEvent): string {
 
 export function formatTrace({ setup, repeat }: Trace, comment: string): string {
   const steady = repeat.length > 0 ? ['mark repeat', ...repeat.map(formatEvent)] : [];
-  return [`# ${comment.replace(/\s+/g, ' ')}`, ...setup.map(formatEvent), ...steady, ''].join('\n');
+  return [
+    `# ${comment.replace(/\s+/g, ' ')}`,
+    `version ${TRACE_VERSION}`,
+    ...setup.map(formatEvent),
+    ...steady,
+    '',
+  ].join('\n');
 }
 
 /** A name that ends in .gz, or in that and a process's suffix, is gzipped. */

@@ -113,8 +113,9 @@ export function mapped(bytes, location, devices = [0]) {
 }
 
 /** The replay kernel, in the current context. An entry is [address, bytes, expect, write]. */
-export function replayKernel(name = 'huvm_replay_7') {
-  const handle = get.ModuleGetFunction(get.ModuleLoadData('ptx'), name);
+export function replayKernel(name = 'huvm_replay_7', { hidesErrors = false, image = 'ptx' } = {}) {
+  const module = get.ModuleLoadData(image);
+  const handle = get.ModuleGetFunction(module, name);
   const errors = get.MemHostAlloc(16, 0);
   // The arguments and then their size. The closures keep all three arrays alive.
   const buffer = words(...Array(3 + 160 * 3).fill(0), 3864);
@@ -122,11 +123,16 @@ export function replayKernel(name = 'huvm_replay_7') {
   const extra = words(1, start, 2, start + 3864, 0);
   const pointers = words(start, start + 8, start + 16, start + 24);
   const set = (ms, entries) => {
-    const fields = entries.flatMap(([address, bytes, expect, write]) => [address, bytes, write * 2 ** 32 + expect]);
-    buffer.set(words(errors, ms * 1e6, entries.length, ...fields));
+    const fields = entries.flatMap(([address, bytes, expect, write]) => [
+      address,
+      bytes,
+      (BigInt(write) << 32n) + BigInt(expect),
+    ]);
+    buffer.set(words(hidesErrors ? ~BigInt(errors) : errors, Math.round(ms * 1e6), entries.length, ...fields));
   };
   const oneThread = [2 ** 32 + 1, 2 ** 32 + 1, 2 ** 32 + 1, 0];
   return {
+    module,
     handle,
     errors,
     mismatches: () => peek(errors),

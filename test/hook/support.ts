@@ -36,6 +36,7 @@ export const hooked = (more: Record<string, string> = {}) => ({
   HUVM_SOCKET: scratchFile('nobody.sock'),
   HUVM_GPU_MEMORY: '32m',
   HUVM_HOST_MEMORY: '256m',
+  HUVM_RECOMPUTE: 'auto',
   ...sanitized,
   ...more,
 });

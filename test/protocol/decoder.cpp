@@ -22,12 +22,20 @@ std::string damaged(std::string bytes, Dice& dice) {
 }
 
 bool isInRange(const Plan& plan, const Plan::Op& op, const Card& card) {
-  const bool allocatesWell = op.slot == Plan::kNoSlot || plan.slots.at(op.slot).persistentId == 0;
-  return allocatesWell && std::ranges::all_of(op.moves, [&](const Plan::Move& move) {
-           const Plan::Slot& slot = plan.slots.at(move.slot);
-           return slot.frames.at(move.piece) < plan.frames && move.to < kFirstDonor + card.donors.size() &&
-                  slot.offset + slot.bytes <= slot.frames.size() * card.frameBytes;
-         });
+  const auto isSlot = [&](std::size_t slot) { return slot < plan.slots.size(); };
+  const auto allocatesWell = [&](std::size_t slot) { return plan.slots.at(slot).persistentId == 0; };
+  const auto movesWell = [&](const std::vector<Plan::Move>& moves) {
+    return std::ranges::all_of(moves, [&](const Plan::Move& move) {
+      const Plan::Slot& slot = plan.slots.at(move.slot);
+      return slot.frames.at(move.piece) < plan.frames && move.to < kFirstDonor + card.donors.size() &&
+             slot.offset + slot.bytes <= slot.frames.size() * card.frameBytes;
+    });
+  };
+  const Plan::Errands errands = op.errands ? *op.errands : Plan::Errands{};
+  return (op.slot == Plan::kNoSlot || allocatesWell(op.slot)) && movesWell(op.moves) &&
+         std::ranges::all_of(errands.drops, isSlot) && std::ranges::all_of(errands.remakes, isSlot) &&
+         std::ranges::all_of(errands.scratch, allocatesWell, &Plan::Scratch::slot) &&
+         std::ranges::all_of(errands.rerunMoves, movesWell);
 }
 
 }  // namespace

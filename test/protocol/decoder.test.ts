@@ -11,6 +11,7 @@ import { scratchFile } from '../support/replays.js';
 test('the hook refuses a damaged plan, or finds every index of it in range', () => {
   const program = compile('test/protocol/decoder.cpp', dirname(scratchFile('none')), sanitizerFlags);
   const moves = [0, 1, 3].map((to) => ({ slot: to % 2, piece: to % 2, to }));
+  const errands = { drops: [0], remakes: [0, 1], scratch: [{ of: 1, slot: 0 }], rerunMoves: [moves] };
   const message = encodePlan({
     id: 1,
     anchorsBelow: 8,
@@ -21,6 +22,7 @@ test('the hook refuses a damaged plan, or finds every index of it in range', () 
     ops: [
       { type: 'alloc', bytes: 2 * MiB, slot: 0 },
       { type: 'launch', kernel: 1, anchor: 7, moves },
+      { type: 'launch', kernel: 2, anchor: 0, errands, moves: [] },
       { type: 'alloc', bytes: 8, slot: undefined },
     ],
   });

@@ -24,6 +24,7 @@ CUcontext openContext() {
   CALL(cuModuleGetFunction(&kernel, module, "huvm_replay"));
   CALL(cuModuleGetFunction(&follower, module, "huvm_replay_indirect"));
   CALL(cuModuleGetFunction(&publisher, module, "huvm_replay_publish"));
+  CALL(cuModuleGetFunction(&deriver, module, "_ZN2at6native18elementwise_kernel_huvm_replay"));
   kernelErrors = pinnedWords(1);
   return context;
 }

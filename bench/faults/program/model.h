@@ -15,7 +15,7 @@
 constexpr std::size_t kPage = 256 << 10;
 constexpr std::size_t kMiB = 1 << 20;
 
-inline CUfunction kernel, follower;
+inline CUfunction kernel, follower, deriver;
 inline std::uint64_t* kernelErrors;
 inline std::atomic<std::uint32_t> lastVersion;
 inline struct {
@@ -41,7 +41,8 @@ struct Buffer {
 };
 using Buffers = std::vector<Buffer*>;
 
-/// As the replay kernel takes it: it checks each page for `expect`, unless that is 0, and stamps it with `write`.
+/// As the replay kernel takes it: it checks each page for `expect`, unless that is 0, and stamps it with `write`,
+/// unless that is.
 struct Entry {
   CUdeviceptr address;
   std::uint64_t bytes;
@@ -51,9 +52,10 @@ struct Entry {
 /// The replay kernel's arguments.
 struct Arguments {
   void add(Entry entry) { entries[count++] = entry; }
-  void** pointers() { return (table = {&kernelErrors, &nanoseconds, &count, entries}).data(); }
+  void** pointers() { return (table = {&errors, &nanoseconds, &count, entries}).data(); }
 
   std::uint64_t nanoseconds = 1000;
+  std::uintptr_t errors = reinterpret_cast<std::uintptr_t>(kernelErrors);
   std::uint32_t count = 0;
   Entry entries[160] = {};
   std::array<void*, 4> table{};
@@ -128,6 +130,22 @@ class Model {
     ++counts.tablesFollowed;
   }
 
+  /// Stamps one buffer, and only checks the others. The hook can run such a launch again, since it shows no pinned
+  /// memory: its receipt is a small allocation.
+  void derive(Buffer& output, Buffers inputs, std::uint64_t nanoseconds) {
+    if (receiptOnCard_.address == 0 && !allocate(receiptOnCard_)) return launch({&output});
+    std::erase(inputs, &output);
+    Arguments arguments{nanoseconds, ~reinterpret_cast<std::uintptr_t>(kernelErrors)};
+    const Entry receipt = restamp(receiptOnCard_, ++lastVersion);
+    arguments.add(receipt);
+    arguments.add(restamp(output, ++lastVersion));
+    // As an elementwise kernel is given a buffer that it changes in place.
+    arguments.add({output.address, 0, 0, 0});
+    for (Buffer* input : inputs) arguments.add(restamp(*input, 0));
+    inputs.insert(inputs.end(), {&output, &receiptOnCard_});
+    once("a launch", inputs, receipt, [&] { return launchKernel(arguments, stream, deriver); });
+  }
+
   /// A launch also fails if a call of the hook's does after it. Then it has stamped its receipt, and must not run
   /// again.
   void once(const char* what, const Buffers& buffers, Entry receipt, const auto& launch) {
@@ -135,7 +153,13 @@ class Model {
     const auto attempt = [&] {
       if (!std::exchange(tried, true)) return launch();
       CALL(cuStreamSynchronize(stream));
-      return *reinterpret_cast<std::uint64_t*>(receipt.address) >> 32 == receipt.write ? CUDA_SUCCESS : launch();
+      std::uint64_t stamp = 0;
+      if (receipt.address == receiptOnCard_.address) {
+        CALL(cuMemcpyDtoH_v2(&stamp, receipt.address, sizeof stamp));
+      } else {
+        stamp = *reinterpret_cast<std::uint64_t*>(receipt.address);
+      }
+      return stamp >> 32 == receipt.write ? CUDA_SUCCESS : launch();
     };
     use(buffers, [&] { persist(what, attempt); });
   }
@@ -181,12 +205,13 @@ class Model {
   }
 
  private:
+  /// A `version` of 0 leaves the buffer as it is.
   static Entry restamp(Buffer& buffer, std::uint32_t version) {
     const std::uint32_t old = buffer.versions[0];
     const auto end = std::ranges::find_if(buffer.versions, [&](auto other) { return other != old; });
     const std::size_t pages = end - buffer.versions.begin();
     if (old != 0) counts.checked += pages;
-    std::fill(buffer.versions.begin(), end, version);
+    if (version != 0) std::fill(buffer.versions.begin(), end, version);
     return {buffer.address, std::min(pages * kPage, buffer.bytes), old, version};
   }
 
@@ -194,5 +219,6 @@ class Model {
   static constexpr std::size_t kReceipts = 1 << 13;
   std::uint64_t* receipts_ = pinnedWords(kReceipts);
   std::uint64_t* receiptAddresses_ = pinnedWords(kReceipts);
+  Buffer receiptOnCard_{.bytes = 8, .streamOrdered = true};
   std::size_t launches_ = 0;
 };

@@ -65,6 +65,7 @@ class Worker {
     if (usesTables_ && choice >= 76 && choice < 84) return followTable();
     if (usesTables_ && choice >= 84 && choice < 92) return tables_.useOnce(anyBuffer(), dice_);
     if (choice >= 92 && graph_.isReady()) return graph_.launch();
+    if (derives_ && choice >= 61) return derive(anyBuffer());
     // An invented plan can recognize a long run of one kernel.
     for (int left = choice < 61 ? 9 : 1; left > 0; --left) launch({&anyBuffer(), &anyBuffer()});
   }
@@ -72,7 +73,7 @@ class Worker {
   /// False if the step ends here.
   bool diverge() {
     ++counts.diverged;
-    const std::size_t choice = chance_.below(usesGraph_ ? 11 : 7);
+    const std::size_t choice = chance_.below(usesGraph_ ? 13 : 9);
     if (choice == 0) return false;
     if (choice == 1) moreBytes_ = chance_.below(2 * kMiB);
     if (choice == 2) dice_ = chance_.fork();
@@ -80,7 +81,9 @@ class Worker {
     if (choice == 4 && !buffers_.empty()) release(chance_.below(buffers_.size()));
     if (choice == 5 && !buffers_.empty()) launchWide();
     if (choice == 6) replaceStream();
-    if (choice >= 7) graph_.change(chance_);
+    if (choice == 7) unloadModule();
+    if (choice == 8) CALL(cuStreamWaitValue32_v2(model_.stream, reinterpret_cast<CUdeviceptr>(zero_), 0, 0));
+    if (choice >= 9) graph_.change(chance_);
     return true;
   }
 
@@ -90,7 +93,21 @@ class Worker {
     const bool throughTable = usesTables_ && dice_.below(8) == 0;
     if (!model_.allocate(buffer)) return;
     buffers_.push_back(buffer);
-    throughTable ? tables_.useOnce(buffers_.back(), dice_) : launch({&buffers_.back()});
+    if (throughTable) return tables_.useOnce(buffers_.back(), dice_);
+    // An invented plan takes the first kernel for the plain one.
+    derives_&& buffers_.size() > 1 ? derive(buffers_.back()) : launch({&buffers_.back()});
+  }
+
+  /// The second input is often the buffer before, which makes chains.
+  void derive(Buffer& output) {
+    Buffer& recent = buffers_[buffers_.size() - 1 - dice_.below(std::min<std::size_t>(buffers_.size(), 3))];
+    model_.derive(output, dice_.below(2) == 0 ? Buffers{&recent} : Buffers{&anyBuffer(), &recent}, dice_.below(10'000));
+  }
+
+  static void unloadModule() {
+    CUmodule module = nullptr;
+    CALL(cuModuleLoadData(&module, "ptx"));
+    CALL(cuModuleUnload(module));
   }
 
   void followTable() {
@@ -99,7 +116,8 @@ class Worker {
   }
 
   void release(std::size_t index) {
-    launch({&buffers_[index]});
+    // A buffer that is freed unread may be dropped, or be an input of one that is.
+    if (!derives_ || dice_.below(2) == 0) launch({&buffers_[index]});
     model_.release(buffers_[index]);
     buffers_.erase(buffers_.begin() + index);
   }
@@ -127,6 +145,8 @@ class Worker {
   std::size_t moreBytes_ = 0;
   bool usesGraph_ = chance_.below(2) == 0;
   bool usesTables_ = chance_.below(3) > 0;
+  bool derives_ = chance_.below(4) > 0;
+  const std::uint64_t* zero_ = pinnedWords(1);
   Model model_;
   Tables tables_{model_};
   Graph graph_{model_};

@@ -14,6 +14,10 @@ constexpr std::array<Parameter, 4> kReplayParameters{{
     {offsetof(ReplayArguments, entries), sizeof(ReplayArguments::entries)},
 }};
 constexpr std::array<Parameter, 1> kScanParameters{{{0, sizeof(ScanArguments)}}};
+constexpr std::array<Parameter, 1> kSumParameters{{{0, sizeof(SumArguments)}}};
+constexpr std::array<Parameter, 1> kCompareParameters{{{0, sizeof(CompareArguments)}}};
+
+bool isReplay(const std::string& name) { return name.find(kReplayKernel) != std::string::npos; }
 
 const void* bufferIn(void** extra, std::size_t expectedBytes) {
   const void* buffer = nullptr;
@@ -34,11 +38,13 @@ const void* bufferIn(void** extra, std::size_t expectedBytes) {
 
 std::span<const Parameter> parametersOf(const std::string& kernel) {
   if (kernel == kScanKernel) return kScanParameters;
+  if (kernel == kSumKernel) return kSumParameters;
+  if (kernel == kCompareKernel) return kCompareParameters;
   return kReplayParameters;
 }
 
 void* lookUp(Code& parent, const std::string& name, Context* context) {
-  if (name.find(kReplayKernel) == std::string::npos && name != kScanKernel) {
+  if (!isReplay(name) && name != kScanKernel && name != kSumKernel && name != kCompareKernel) {
     say("cannot run the kernel %s: only memory calls, copies and %s are emulated", name.c_str(), kReplayKernel);
     throw Refusal{CUDA_ERROR_NOT_FOUND, "no such kernel"};
   }
@@ -74,11 +80,14 @@ Kernel::Kernel(const CUDA_KERNEL_NODE_PARAMS& launch, Context& context) : launch
     std::memcpy(&arguments_, &given(static_cast<const char*>(bufferIn(&given(launch.extra), argumentBytes_))),
                 argumentBytes_);
   }
-  if (name_ != kScanKernel) checkReplay(name_, arguments_.replay);
+  if (isReplay(name_)) checkReplay(name_, arguments_.replay);
 }
 
 Work Kernel::work(const Context& context) const {
-  return name_ == kScanKernel ? scanWork(arguments_.scan, context) : replayWork(name_, arguments_.replay, context);
+  if (name_ == kScanKernel) return scanWork(arguments_.scan, context);
+  if (name_ == kSumKernel) return sumWork(arguments_.sum, context);
+  if (name_ == kCompareKernel) return compareWork(arguments_.compare, context);
+  return replayWork(name_, arguments_.replay, context);
 }
 
 CUDA_KERNEL_NODE_PARAMS Kernel::describe() {

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "emulator/driver/checksums.h"
 #include "emulator/driver/replay.h"
 #include "emulator/driver/scan.h"
 
@@ -34,6 +35,8 @@ class Kernel {
   union {
     ReplayArguments replay;
     ScanArguments scan;
+    SumArguments sum;
+    CompareArguments compare;
   } arguments_{};
   std::size_t argumentBytes_;
   std::array<void*, 5> pointers_{};

@@ -1,5 +1,7 @@
 #include "emulator/driver/replay.h"
 
+#include <utility>
+
 #include "emulator/driver/access.h"
 
 namespace huvm::emulator {
@@ -31,7 +33,7 @@ void updateWord(const Context& context, CUdeviceptr address, Change change) {
 }
 
 /// Returns the number of mismatches.
-std::uint64_t restamp(const ReplayEntry& entry, const Context& context) {
+std::uint64_t restamp(const ReplayEntry& entry, bool counts, const Context& context) {
   if (entry.bytes == 0) return 0;
   const std::uint64_t expected = std::uint64_t{entry.expect} << 32;
   const std::uint64_t written = std::uint64_t{entry.write} << 32;
@@ -47,7 +49,7 @@ std::uint64_t restamp(const ReplayEntry& entry, const Context& context) {
     std::uint64_t wrong = 0;
     const auto visit = [&](std::uint64_t& stamp, std::uint64_t page) {
       wrong += stamp != (expected | page) ? 1 : 0;
-      stamp = written | page;
+      if (entry.write != 0) stamp = counts ? stamp + written : written | page;
     };
     if (std::uint64_t* stamps = memory.storage.stampsAt(offset)) {
       for (std::size_t page = first; page < end; ++page) visit(stamps[page - first], page);
@@ -66,6 +68,7 @@ std::uint64_t restamp(const ReplayEntry& entry, const Context& context) {
 void checkReplay(const std::string& name, const ReplayArguments& arguments) {
   require(arguments.count <= arguments.entries.size(), "the kernel takes at most 160 entries");
   const bool storesWord = name.find("publish") != std::string::npos || name.find("forward") != std::string::npos;
+  require(arguments.count > 0 || name.find("random") == std::string::npos, "the kernel takes an entry");
   require(!storesWord || arguments.count == 2, "the kernel takes two entries");
 }
 
@@ -73,6 +76,9 @@ Work replayWork(const std::string& name, const ReplayArguments& arguments, const
   const bool indirect = name.find("indirect") != std::string::npos;
   const bool publishes = name.find("publish") != std::string::npos;
   const bool forwards = name.find("forward") != std::string::npos;
+  const bool counts = name.find("count") != std::string::npos;
+  const bool isRandom = name.find("random") != std::string::npos;
+  const CUdeviceptr errors = arguments.errors >> 63 != 0 ? ~arguments.errors : arguments.errors;
   std::vector entries(arguments.entries.begin(), arguments.entries.begin() + arguments.count);
   Driver& state = driver();
   const int gpu = context.gpu;
@@ -88,16 +94,19 @@ Work replayWork(const std::string& name, const ReplayArguments& arguments, const
       work.addFlow(state.links.route(place, gpu, gpu), static_cast<double>(bytes) * kKernelLinkOverhead);
     });
   }
-  work.effect = [&context, errors = arguments.errors, entries = std::move(entries), indirect, publishes, forwards] {
+  work.effect = [&context, errors, entries = std::move(entries), indirect, publishes, forwards, counts, isRandom] {
     if (publishes || forwards) {
       std::uint64_t stored = entries[1].address;
       if (forwards) updateWord(context, entries[1].address, [&](const std::uint64_t& word) { stored = word; });
       return updateWord(context, entries[0].address, [&](std::uint64_t& word) { word = stored; });
     }
+    static std::uint64_t draws = 0;
+    if (isRandom) updateWord(context, entries[0].address + kStamp, [](std::uint64_t& word) { word = ++draws; });
     std::uint64_t mismatches = 0;
+    bool isCounter = counts;
     for (ReplayEntry entry : entries) {
       if (indirect) updateWord(context, entry.address, [&](const std::uint64_t& word) { entry.address = word; });
-      mismatches += restamp(entry, context);
+      mismatches += restamp(entry, std::exchange(isCounter, false), context);
     }
     if (mismatches > 0) updateWord(context, errors, [&](std::uint64_t& count) { count += mismatches; });
   };

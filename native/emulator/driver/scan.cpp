@@ -16,7 +16,7 @@ bool isHit(std::uint64_t word, const ScanArguments& arguments) {
 void run(const ScanArguments& arguments, const Context& context) {
   std::vector<std::uint64_t> hits;
   std::uint32_t misses = 0;
-  const auto judge = [&](std::uint64_t word) {
+  const auto judge = [&](std::uint64_t word, std::size_t) {
     if (word - arguments.space >= arguments.spaceBytes) return;
     if (isHit(word, arguments)) hits.push_back(word);
     if (word - arguments.space >= arguments.usedBytes) ++misses;

@@ -25,19 +25,21 @@ class Storage {
   void fill(std::size_t offset, std::uint32_t pattern, std::size_t bytes);
   void copy(std::size_t offset, const Storage& from, std::size_t fromOffset, std::size_t bytes);
 
-  /// Calls visit(word) for the whole words of an aligned range, but may pass over those that are 0.
+  /// Calls visit(word, its distance from `offset`) for the whole words of an aligned range, but may pass over those
+  /// that are 0.
   template <typename Visit>
   void eachWord(std::size_t offset, std::size_t bytes, Visit visit) const {
-    const auto visitAll = [&](const char* data, std::size_t size) {
-      for (std::uint64_t word = 0; size >= kStamp; data += kStamp, size -= kStamp) {
-        std::memcpy(&word, data, kStamp);
-        visit(word);
+    const auto visitAll = [&](const char* data, std::size_t size, std::size_t done) {
+      for (std::size_t at = 0; at + kStamp <= size; at += kStamp) {
+        std::uint64_t word = 0;
+        std::memcpy(&word, data + at, kStamp);
+        if (word != 0) visit(word, done + at);
       }
     };
-    if (plain_ != nullptr) return visitAll(plain_ + offset, bytes);
-    eachPart(offset, bytes, [&](std::size_t page, std::size_t within, std::size_t part, std::size_t) {
-      if (within < kStamp) return visit(stamps_[page]);
-      if (bodyOf(page) != nullptr) visitAll(bodyOf(page) + within, part);
+    if (plain_ != nullptr) return visitAll(plain_ + offset, bytes, 0);
+    eachPart(offset, bytes, [&](std::size_t page, std::size_t within, std::size_t part, std::size_t done) {
+      if (within < kStamp) return visit(stamps_[page], done);
+      if (bodyOf(page) != nullptr) visitAll(bodyOf(page) + within, part, done);
     });
   }
 

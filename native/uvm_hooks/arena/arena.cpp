@@ -16,22 +16,26 @@ constexpr std::uint64_t kCallsBetweenMarks = 16;
 }  // namespace
 
 const Allocation& Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
-  const CUevent stall = prepare(stream, lock);
+  prepare(lock);
+  const CUevent stall = startStall(stream);
   adoptPlanIfDue(lock);
   Allocation allocation{.extent = {0, bytes}};
+  Guide::Berth berth;
   if (bytes < config().blockThreshold) {
     allocation.extent.address = allocateSmall(bytes);
     parts_.guide.allocating(bytes);
   } else {
     parts_.smallHeap.trim();
     allocation.room = parts_.limits.admitBlock(bytes);
-    allocation.block = parts_.pager.open(roundUp(bytes, kGrainBytes), parts_.guide.allocating(bytes));
+    berth = parts_.guide.allocating(bytes);
+    allocation.block = parts_.pager.open(roundUp(bytes, kGrainBytes), berth.range);
     allocation.extent.address = allocation.block->range.address();
   }
   allocation.id = ++lastId_;
   allocation.live = parts_.ledger.charge(Account::live, bytes);
   const Allocation& made = parts_.allocations.add(std::move(allocation));
   chronicle_.allocated(made, stream);
+  if (parts_.remaker.isWatching()) parts_.remaker.allocated(made, berth);
 
   // A launch may reach the memory without naming it, so the wait for its former occupants cannot be left until then.
   const Fences& formerUses = made.block ? made.block->pending() : parts_.smallHeap.hazards();
@@ -61,8 +65,17 @@ void Arena::free(const Allocation& allocation, Stream* stream) {
     Pager::book(*block);
     Pager::free(*block);
   }
-  const auto letGo = [this, block = allocation.block, extent = allocation.extent, lastUse] {
-    block ? parts_.pager.unbook(*block) : parts_.smallHeap.give(extent, lastUse);
+  const auto release = [&parts = parts_, block = allocation.block, extent = allocation.extent, lastUse](Fences uses) {
+    uses.add(lastUse);
+    block ? parts.pager.unbook(*block) : parts.smallHeap.give(extent, std::move(uses));
+  };
+  if (allocation.vessel) {
+    allocation.vessel->release = release;
+    parts_.remaker.freed(*allocation.vessel);
+  }
+  // A vessel releases the memory itself, when the last that holds it lets go.
+  const auto letGo = [release, vessel = allocation.vessel] {
+    if (!vessel) release({});
   };
   parts_.holds.holdsUp(stream) ? parts_.holds.defer(stream, allocation.extent.bytes, letGo) : letGo();
   ++calls_;
@@ -78,43 +91,70 @@ Ticket Arena::issueTicket(const Launch& launch) {
 void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
   Stream& stream = *launch.stream;
   const bool isLocal = stream.context() == parts_.card.context;
-  const CUevent stall = prepare(&stream, lock);
+  prepare(lock);
   if (isLocal && !launch.isOwn) adoptPlanIfDue(lock);
 
   book(launch, ticket);
-  if (!isLocal && names_.empty()) return;
-  if (!isLocal) shareWith(stream.device());
-  if (!launch.isOwn) parts_.guide.launching(launch.kind, names_.empty() ? 0 : names_.front());
-  const std::uint64_t faults = bringIn(ticket);
-  const bool waited = awaitArrivals(stream, ticket);
-  if (!launch.isOwn) ticket.serial = chronicle_.launched(launch, names_, faults);
-  settle(stream, ticket, lock);
+  if (!isLocal && !ticket.operands.empty()) shareWith(stream.device());
+  const std::uint64_t misses = followPlan(launch, ticket, lock);
+  if (!isLocal && ticket.operands.empty()) return;
+  const CUevent stall = startStall(&stream);
+  const Usher::Arrival arrival = parts_.usher.bringIn(stream, ticket.accesses);
+  ticket.followsOccupant = arrival.followsOccupant;
+  if (!launch.isOwn) ticket.serial = chronicle_.launched(launch, ticket, misses + arrival.faults);
+  parts_.usher.settle(stream, ticket.accesses, lock);
   keepRoom(&stream);
   putOnTrial(launch, ticket, lock);
 
-  conclude(&stream, stall, waited || ticket.onTrial);
+  conclude(&stream, stall, arrival.waited || ticket.onTrial);
+  if (ticket.isWatched) parts_.remaker.begin(launch, ticket, lock);
   if (isLocal && !launch.isOwn) ticket.start = parts_.stopwatch.start(stream);
 }
 
-/// Turns the launch's pointers into accesses, one for each block.
+/// Turns the launch's pointers into operands, one for each allocation, and into accesses, one for each block.
 void Arena::book(const Launch& launch, Ticket& ticket) {
-  names_.clear();
   ++bookings_;
-  const auto name = [&](const Allocation& allocation, bool mayWrite) {
+  const bool isWatched = parts_.remaker.isWatching();
+  const auto name = [&](const Allocation& allocation, const Pointer& pointer) {
     if (std::exchange(allocation.lastBooking, bookings_) != bookings_) {
-      names_.push_back(allocation.id);
       ticket.bytes += allocation.extent.bytes;
+      allocation.operand = ticket.operands.size();
       allocation.access = ticket.accesses.size();
+      ticket.operands.push_back({allocation.id, isWatched ? Remaker::vesselOf(allocation) : nullptr});
       if (allocation.block) ticket.accesses.push_back({allocation.block, false}), Pager::book(*allocation.block);
     }
-    if (allocation.block && mayWrite) ticket.accesses[allocation.access].mayWrite = true;
+    if (allocation.block && pointer.mayWrite) ticket.accesses[allocation.access].mayWrite = true;
+    if (isWatched) ticket.operands[allocation.operand].add(pointer, allocation.extent);
   };
   ticket.accesses.reserve(launch.pointers.size());
-  if (launch.namesAll) parts_.allocations.forEach([&](const Allocation& allocation) { name(allocation, true); });
-  for (const Pointer& pointer : launch.pointers) {
-    if (const Allocation* allocation = parts_.allocations.namedBy(pointer.address)) name(*allocation, pointer.mayWrite);
+  ticket.operands.reserve(launch.pointers.size());
+  if (launch.namesAll) {
+    parts_.allocations.forEach([&](const Allocation& allocation) { name(allocation, {allocation.extent.address}); });
   }
-  std::ranges::sort(names_);
+  for (const Pointer& pointer : launch.pointers) {
+    if (const Allocation* allocation = parts_.allocations.namedBy(pointer.address)) name(*allocation, pointer);
+  }
+  std::ranges::sort(ticket.operands, {}, &Operand::id);
+}
+
+const Plan::Op* Arena::opFor(const Launch& launch, const Ticket& ticket) {
+  if (launch.isOwn || (ticket.operands.empty() && launch.stream->context() != parts_.card.context)) return nullptr;
+  return parts_.guide.launching(launch.kind, ticket.operands.empty() ? 0 : ticket.operands.front().id);
+}
+
+/// Does what the plan has for this launch, and what the launch needs of remaking. Gives the faults of that.
+std::uint64_t Arena::followPlan(const Launch& launch, Ticket& ticket, Lock& lock) {
+  Remaker& remaker = parts_.remaker;
+  if (!remaker.isWatching()) {
+    if (const Plan::Op* op = opFor(launch, ticket)) parts_.guide.start(op->moves);
+    return 0;
+  }
+  const Remaker::Turn turn(remaker, lock);
+  const Plan::Op* op = opFor(launch, ticket);
+  const std::uint64_t faults = remaker.restore(launch, ticket, op != nullptr ? op->errands.get() : nullptr, lock);
+  if (op != nullptr) parts_.guide.start(op->moves);
+  remaker.admit(launch, ticket, lock);
+  return faults;
 }
 
 /// Mapped memory ignores cuCtxEnablePeerAccess and cuMemPoolSetAccess, so another device gets access when it first
@@ -129,49 +169,20 @@ void Arena::shareWith(CUdevice device) {
   parts_.ranges.allow(device);
 }
 
-/// Gives the number of faults.
-std::uint64_t Arena::bringIn(const Ticket& ticket) {
-  std::uint64_t faults = 0;
-  for (const Access& access : ticket.accesses) {
-    const Pager::Arrival arrival = parts_.pager.bringIn(*access.block);
-    if (arrival == Pager::Arrival::fault) ++faults;
-    if (arrival == Pager::Arrival::prefetched) ++parts_.journal.counters.prefetches;
-  }
-  parts_.journal.counters.faults += faults;
-  return faults;
-}
-
-/// It is the stream that waits, not this thread. True if it must wait for a copy.
-bool Arena::awaitArrivals(Stream& stream, Ticket& ticket) {
-  bool waited = false;
-  for (const Access& access : ticket.accesses) {
-    waited = stream.wait(access.block->pending()) || waited;
-    for (const Fence fence : access.block->pending()) {
-      if (fence.stream == &stream && fence.serial >= stream.lastLaunch) ticket.followsOccupant = true;
-    }
-  }
-  return waited;
-}
-
-void Arena::settle(Stream& stream, const Ticket& ticket, Lock& lock) {
-  if (std::ranges::all_of(ticket.accesses, [](const Access& access) { return access.block->isSettled(); })) return;
-  for (const Access& access : ticket.accesses) {
-    parts_.leases.confirm(*access.block, lock);
-    parts_.pager.settle(access, lock);
-  }
-  // What came from a lost donor has been fetched again.
-  for (const Access& access : ticket.accesses) stream.wait(access.block->pending());
-}
-
 void Arena::putOnTrial(const Launch& launch, Ticket& ticket, Lock& lock) {
   const bool fits = parts_.ledger.peak(Account::live) <= parts_.ledger.budget();
   if (fits && parts_.guide.planId() == 0 && !config().check) return trials_.concealExposed(launch, ticket);
   if (parts_.holds.empty()) trials_.beginIfDue(launch, ticket, lock);
 }
 
-void Arena::finish(const Launch& launch, Ticket& ticket) {
+void Arena::finish(const Launch& launch, Ticket& ticket, bool isEnqueued, Lock& lock) {
   Stream& stream = *launch.stream;
   Holds& holds = parts_.holds;
+  try {
+    parts_.stopwatch.stopLaunch(ticket.start, stream, ticket.serial);
+  } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): a time is lost, and the bookings must still end
+  }
+  parts_.remaker.finish(launch, ticket, isEnqueued, lock);
   for (const Access& access : ticket.accesses) Ranges::noteUse(access.block->range, stream.tail());
   if (launch.mayWait && (stream.context() == parts_.card.context || ticket.bytes > 0)) holds.open(stream);
   auto letGo = [this, accesses = std::move(ticket.accesses), isBlind = launch.isBlind, use = stream.tail()] {
@@ -180,7 +191,6 @@ void Arena::finish(const Launch& launch, Ticket& ticket) {
   };
   const std::size_t bytes = launch.isBlind ? parts_.ledger[Account::live] : ticket.bytes;
   holds.holdsUp(&stream) ? holds.defer(&stream, bytes, std::move(letGo)) : letGo();
-  parts_.stopwatch.stopLaunch(ticket.start, stream, ticket.serial);
 }
 
 /// The driver orders the legacy stream and blocking streams after each other, with no call that the hook could see.
@@ -212,24 +222,27 @@ CUdeviceptr Arena::anyMappedAddress() const {
   return frame != kNoFrame ? parts_.frames.chunk(frame).extent().address : 0;
 }
 
-/// Gives the start of the call's stall, if that is to be timed.
-CUevent Arena::prepare(const Stream* stream, Lock& lock) {
+void Arena::prepare(Lock& lock) {
   assertLocked();
   // Only at the end of a process or a context can a call get here while the job is suspended.
   if (parts_.suspension.isAway()) throw DriverError{CUDA_ERROR_DEINITIALIZED};
-  const bool isTimed = parts_.pager.hasEvicted() && stream != nullptr && stream->context() == parts_.card.context;
-  const CUevent stall = isTimed ? parts_.stalls.start(*stream) : nullptr;
   Holds& holds = parts_.holds;
-  if (holds.empty()) return stall;
+  if (holds.empty()) return;
   holds.release();
   // What finds no frame while most are held is used in place, which is slow. So that comes only after a wait.
   const std::size_t budget = parts_.ledger.pagedBudget();
   if (parts_.guide.isDue() || (parts_.ledger[Account::live] > budget && holds.bytes() > budget / 2)) holds.await(lock);
-  return stall;
+}
+
+/// Null unless the call's stall is to be timed.
+CUevent Arena::startStall(const Stream* stream) {
+  const bool isTimed = parts_.pager.hasEvicted() && stream != nullptr && stream->context() == parts_.card.context;
+  return isTimed ? parts_.stalls.start(*stream) : nullptr;
 }
 
 void Arena::adoptPlanIfDue(Lock& lock) {
-  if (!parts_.guide.isDue() || !parts_.holds.empty()) return;
+  // Whoever has the turn is carrying out errands of the plan in force.
+  if (!parts_.guide.isDue() || !parts_.holds.empty() || parts_.remaker.isTurnTaken()) return;
   std::unordered_map<std::uint64_t, Block*> blocks;
   parts_.allocations.forEach([&](const Allocation& allocation) { blocks[allocation.id] = allocation.block.get(); });
   parts_.guide.adopt([&](std::uint64_t id) { return blocks[id]; }, lock);

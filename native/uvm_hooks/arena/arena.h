@@ -36,7 +36,7 @@ class Arena {
   /// A launch goes through these in turn. Once it has a ticket `finish` must follow, whatever fails in between.
   Ticket issueTicket(const Launch& launch);
   void begin(const Launch& launch, Ticket& ticket, Lock& lock);
-  void finish(const Launch& launch, Ticket& ticket);
+  void finish(const Launch& launch, Ticket& ticket, bool isEnqueued, Lock& lock);
   /// Only for a ticket that says `onTrial`.
   void endTrial(const Launch& launch, const Ticket& ticket, bool hasRun) { trials_.end(launch, ticket, hasRun); }
 
@@ -46,6 +46,9 @@ class Arena {
   void endLookup() { parts_.ranges.endLookup(); }
   /// An address in the card's memory that stays mapped during a lookup, or 0.
   [[nodiscard]] CUdeviceptr anyMappedAddress() const;
+
+  /// See `Remaker::forgetKernels`.
+  void forgetKernels(Lock& lock) { parts_.remaker.forgetKernels(lock); }
 
   /// See holds.h.
   void openHold(Stream& stream) { parts_.holds.open(stream); }
@@ -65,7 +68,8 @@ class Arena {
 
  private:
   // What allocations and launches have in common.
-  CUevent prepare(const Stream* stream, Lock& lock);
+  void prepare(Lock& lock);
+  CUevent startStall(const Stream* stream);
   void adoptPlanIfDue(Lock& lock);
   void keepRoom(Stream* stream);
   void conclude(const Stream* stream, CUevent stall, bool waited);
@@ -75,9 +79,8 @@ class Arena {
   // The steps of `begin`.
   void book(const Launch& launch, Ticket& ticket);
   void shareWith(CUdevice device);
-  std::uint64_t bringIn(const Ticket& ticket);
-  static bool awaitArrivals(Stream& stream, Ticket& ticket);
-  void settle(Stream& stream, const Ticket& ticket, Lock& lock);
+  const Plan::Op* opFor(const Launch& launch, const Ticket& ticket);
+  std::uint64_t followPlan(const Launch& launch, Ticket& ticket, Lock& lock);
   void putOnTrial(const Launch& launch, Ticket& ticket, Lock& lock);
 
   Machinery& parts_;
@@ -86,9 +89,8 @@ class Arena {
   std::list<Fixed> fixed_;
   std::uint64_t lastId_ = 0;
   std::uint64_t calls_ = 0;
-  /// How often `book` has run, and the ids of all that it last found named, ascending.
+  /// How often `book` has run.
   std::uint64_t bookings_ = 0;
-  std::vector<std::uint64_t> names_;
   std::vector<CUdevice> peers_;
 };
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/config.h"
+#include "remake/recipe.h"
 
 namespace huvm {
 namespace {
@@ -20,14 +21,20 @@ void Chronicle::freed(const Allocation& allocation, const Stream* stream) {
   journal_.add(Record::free, allocation.id, number(stream));
 }
 
-std::uint64_t Chronicle::launched(const Launch& launch, const std::vector<std::uint64_t>& names, std::uint64_t faults) {
+std::uint64_t Chronicle::launched(const Launch& launch, const Ticket& ticket, std::uint64_t faults) {
   const std::uint64_t serial = journal_.counters.launches++;
   const bool stalled = std::exchange(launch.stream->stalled, false);
   if (!journal_.on) return serial;
   if (!config().recorder.empty()) journal_.introduce(launch.kind, *launch.name);
   const std::chrono::nanoseconds at = Clock::now() - started_;
-  journal_.add(Record::launch, serial, number(launch.stream), launch.kind, at.count(), faults, stalled);
-  journal_.writer.list(names);
+  journal_.add(Record::launch, serial, number(launch.stream), launch.kind, at.count(), faults, stalled,
+               ticket.isRepeatable);
+  // Another thread may have freed one while this one was remaking.
+  const auto isLive = [](const Operand& operand) { return !operand.vessel || !operand.vessel->release; };
+  journal_.writer.number(std::ranges::count_if(ticket.operands, isLive));
+  for (const Operand& operand : ticket.operands) {
+    if (isLive(operand)) journal_.writer.number(2 * operand.id + (operand.isWritten ? 1 : 0));
+  }
   return serial;
 }
 

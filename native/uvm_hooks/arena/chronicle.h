@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "arena/allocations.h"
-#include "arena/launch.h"
 #include "base/clock.h"
+#include "job/allocations.h"
+#include "job/launch.h"
 
 namespace huvm {
 
@@ -17,8 +17,8 @@ class Chronicle {
 
   void allocated(const Allocation& allocation, const Stream* stream);
   void freed(const Allocation& allocation, const Stream* stream);
-  /// `names` are ascending ids. Gives the launch's serial.
-  std::uint64_t launched(const Launch& launch, const std::vector<std::uint64_t>& names, std::uint64_t faults);
+  /// Gives the launch's serial.
+  std::uint64_t launched(const Launch& launch, const Ticket& ticket, std::uint64_t faults);
   /// A reset and the live allocations, as records, for a listener that has missed the rest.
   [[nodiscard]] static std::string snapshot(const Allocations& allocations);
 

@@ -36,6 +36,8 @@ void checkPiece(const Machinery& parts, const Piece& piece) {
   }
   ensure(piece.state() != Piece::State::away || piece.backing(), "a piece that is away has a backing");
   ensure(piece.state() != Piece::State::empty || !piece.backing(), "an empty piece has no backing");
+  ensure((piece.state() == Piece::State::dropped) == block.isDropped(), "a block is dropped as a whole");
+  ensure(!block.isDropped() || !(piece.hasFrame() || piece.backing()), "a dropped piece holds no memory");
   if (!piece.hasFrame()) return;
   ensure(parts.frames.occupant(piece.frame(), piece.begin, piece.end) == &piece, "a piece's frame knows it");
   if (parts.frames.chunk(piece.frame()).isFilled()) return;
@@ -87,6 +89,8 @@ void checkLedger(const Machinery& parts) {
     blocks += roundUp(allocation.extent.bytes, kGrainBytes);
     ensure(allocation.block->range.block() == allocation.block.get(), "a live block has its range");
     ensure(!allocation.block->isFreed(), "a live block is not freed");
+    ensure(!allocation.block->isDropped() || (allocation.vessel && allocation.vessel->isDropped()),
+           "a dropped block is known to be so");
   });
   ensure(live == ledger[Account::live] && blocks == ledger[Account::blocks], "the ledger has the allocations");
 
@@ -121,6 +125,7 @@ void checkInvariants(const Machinery& parts) {
   Place place = kFirstDonor;
   for (const Donor& donor : parts.tiers.donors()) checkStore(donor.store, census.backings[place++]);
   checkLedger(parts);
+  parts.remaker.audit();
 }
 
 }  // namespace huvm

@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "arena/allocations.h"
-#include "arena/holds.h"
+#include "job/allocations.h"
+#include "job/holds.h"
 #include "paging/small_heap.h"
 #include "paging/suspension.h"
 #include "plan/guide.h"
-#include "transfer/stall_meter.h"
+#include "remake/remaker.h"
 
 namespace huvm {
 
@@ -24,7 +24,7 @@ struct Machinery {
   Ledger ledger{card};
   Journal journal;
   Stopwatch stopwatch{card.context, journal};
-  StallMeter stalls;
+  Meter stalls{64};
   Tiers tiers{card, ledger, journal, stopwatch};
   Frames frames{card, ledger};
   Ranges ranges{card, frames};
@@ -35,6 +35,9 @@ struct Machinery {
   Leases leases{card, tiers, frames, ranges, pieces};
   Limits limits{card, ledger, tiers, frames, ranges, pager};
   Suspension suspension{card, ledger, tiers, frames, ranges, pieces, pager, leases, limits};
+  Usher usher{journal, leases, pager};
+  Workbench workbench{card, ledger, pager, smallHeap, usher, stopwatch, stalls};
+  Remaker remaker{card, ledger, journal, pager, limits, guide, workbench};
   Holds holds;
   Allocations allocations;
 };

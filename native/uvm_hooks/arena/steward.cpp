@@ -37,6 +37,7 @@ bool Steward::tidy(Time now) {
   parts_.stopwatch.harvest();
   parts_.holds.release();
   counters.stallNs += parts_.stalls.harvest();
+  counters.remakeNs += parts_.workbench.harvestNs();
   parts_.leases.tidy(now);
   parts_.tiers.tidy(now);
   bool more = suspension.advance(now);

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "arena/allocations.h"
-#include "arena/launch.h"
+#include "job/allocations.h"
+#include "job/launch.h"
 #include "paging/pager.h"
 
 namespace huvm {

@@ -91,6 +91,9 @@ Config read() {
   if (mode != "paged" && mode != "check" && mode != "in-place") refuse("HUVM_MODE", "paged, check or in-place");
   result.check = mode == "check";
   result.inPlace = mode == "in-place";
+  const std::string recompute = variable("HUVM_RECOMPUTE", "off");
+  if (recompute != "auto" && recompute != "off") refuse("HUVM_RECOMPUTE", "auto or off");
+  result.recompute = recompute == "auto" && mode == "paged" && (result.policy.empty() || result.policy == "full");
   return result;
 }
 

@@ -24,6 +24,8 @@ struct Config {
   bool choseAllocator = false;
   bool inPlace = false;
   bool check = false;
+  /// Only the policy `full` remakes.
+  bool recompute = false;
   bool writeThrough = false;
   bool lockstep = false;
   /// In lockstep, how many calls the job makes between two exchanges with the daemon.

@@ -39,6 +39,7 @@ namespace huvm {
   CALL(kernelGetParamInfo, cuKernelGetParamInfo, (CUkernel, std::size_t, std::size_t*, std::size_t*)) \
   CALL(launchKernel, cuLaunchKernel, \
        (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void**, void**)) \
+  CALL(launchKernelEx, cuLaunchKernelEx, (const CUlaunchConfig*, CUfunction, void**, void**)) \
   CALL(memAddressReserve, cuMemAddressReserve, (CUdeviceptr*, std::size_t, std::size_t, CUdeviceptr, unsigned long long)) \
   CALL(memCreate, cuMemCreate, (CUmemGenericAllocationHandle*, std::size_t, const CUmemAllocationProp*, unsigned long long)) \
   CALL(memGetInfo, cuMemGetInfo_v2, (std::size_t*, std::size_t*)) \

@@ -19,6 +19,8 @@ enum class Account : std::uint8_t {
   /// The frames of its small allocations, and those of them that are on the card.
   smallFrames,
   smallFramesOnCard,
+  /// The small allocations that only recipes have.
+  smallScratch,
   /// The card's frames that have not retired. While the job is suspended they have no memory.
   framesInUse,
 

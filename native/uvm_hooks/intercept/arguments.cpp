@@ -40,13 +40,14 @@ Launch launchOf(Kernel kernel) {
   return launch;
 }
 
-void addPointers(const void* data, std::size_t bytes, Site site, Launch& launch) {
+void addPointers(const void* data, std::size_t bytes, Site site, Launch& launch, std::uint32_t position) {
   if (data == nullptr || bytes < sizeof(CUdeviceptr)) return;
   const Extent space = addressSpace();
   const auto* begin = static_cast<const char*>(data);
   const auto look = [&](std::size_t at) {
     const CUdeviceptr word = wordAt(data, at);
-    if (word - space.address < space.bytes) launch.pointers.push_back({word, shifted(site, at)});
+    if (word - space.address >= space.bytes) return;
+    launch.pointers.push_back({word, shifted(site, at), true, static_cast<std::uint32_t>(position + at)});
   };
   // Arguments run to kilobytes. An address's sixth byte has one of a few values, which rules out 16 offsets at a time.
   const __m128i lowest = _mm_set1_epi8(static_cast<char>(space.address >> 40));
@@ -68,22 +69,11 @@ Launch readArguments(Kernel kernel, void** parameters, void** extra, bool isNode
   const bool hasSites = !kind.isCollective && (kind.mayTakeTable || isNode);
   Launch launch = launchOf(kernel);
   const auto read = [&](const void* data, std::size_t bytes, std::size_t offset) {
-    addPointers(data, bytes, hasSites ? siteOf(kernel, offset) : kNoSite, launch);
+    addPointers(data, bytes, hasSites ? siteOf(kernel, offset) : kNoSite, launch, offset);
     if (hasSites) addHostPointers(data, bytes, siteOf(kernel, offset), launch);
   };
-  if (parameters != nullptr) {
-    launch.namesAll = !kind.readable;
-    std::size_t offset = 0;
-    for (const std::size_t bytes : kind.parameterBytes) read(*parameters++, bytes, offset), offset += bytes;
-  }
-  const void* buffer = nullptr;
-  const std::size_t* bytes = nullptr;
-  for (; extra != nullptr && reinterpret_cast<std::uintptr_t>(*extra) != CU_LAUNCH_PARAM_END; extra += 2) {
-    const auto key = reinterpret_cast<std::uintptr_t>(*extra);
-    if (key == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
-    if (key == CU_LAUNCH_PARAM_BUFFER_SIZE) bytes = static_cast<const std::size_t*>(extra[1]);
-  }
-  if (bytes != nullptr) read(buffer, *bytes, 0);
+  launch.namesAll = parameters != nullptr && !kind.readable;
+  forEachArgument(kind, parameters, extra, read);
   // Its buffers may be on several of this thread's devices, each of which waits for the others' launches.
   if (kind.isCollective && launch.pointers.empty()) launch.namesAll = launch.mayWait = true;
   return launch;

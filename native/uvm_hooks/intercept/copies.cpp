@@ -1,5 +1,7 @@
 #include "intercept/copies.h"
 
+#include "intercept/commands.h"
+
 namespace huvm {
 namespace {
 
@@ -23,11 +25,22 @@ void addRow(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, Findings& findi
   if (from != 0) scanOnHost(reinterpret_cast<const void*>(from + skipped), excess(bytes, skipped), findings);
 }
 
-CUresult copy(Call call, CUstream stream, Kernel kind, Ends ends, const Transfer* transfer) {
+Launch launchOfCopy(Kernel kind, Ends ends) {
   Launch launch = launchOf(kind);
-  launch.pointers.push_back({ends.to});
-  launch.pointers.push_back({ends.from, kNoSite, false});
-  return serveOrCapture(std::move(launch), stream, call, transfer);
+  launch.pointers.push_back({ends.to, kNoSite, true, 0});
+  launch.pointers.push_back({ends.from, kNoSite, false, sizeof(CUdeviceptr)});
+  return launch;
+}
+
+CUresult copy(Call call, CUstream stream, Kernel kind, Ends ends, const Transfer* transfer) {
+  return serveOrCapture(launchOfCopy(kind, ends), stream, call, transfer);
+}
+
+/// `bytes` is the length of its first row.
+CUresult copyRowsOnCard(Call call, CUstream stream, Kernel kind, Ends ends, std::size_t bytes) {
+  const Transfer transfer{{ends.to, bytes}, ends.from};
+  // What comes from memory that is not the hook's, or goes there, is out of sight on one side.
+  return copy(call, stream, kind, ends, isOurs(ends.to) && isOurs(ends.from) ? nullptr : &transfer);
 }
 
 }  // namespace
@@ -46,9 +59,12 @@ CUresult download(Call call, CUstream stream, Kernel kind, void*, CUdeviceptr fr
 }
 
 CUresult copyOnCard(Call call, CUstream stream, Kernel kind, CUdeviceptr to, CUdeviceptr from, std::size_t bytes) {
-  const Transfer transfer{{to, bytes}, from};
-  // What comes from memory that is not the hook's, or goes there, is out of sight on one side.
-  return copy(call, stream, kind, {to, from}, isOurs(to) && isOurs(from) ? nullptr : &transfer);
+  if (!isOurs(to) || !isOurs(from)) return copyRowsOnCard(call, stream, kind, {to, from}, bytes);
+  const auto again = [&] { return copyCommand(to, from, bytes); };
+  Launch launch = launchOfCopy(kind, {to, from});
+  launch.form = Form::transfer;
+  launch.copyCommand = std::ref(again);
+  return serveOrCapture(std::move(launch), stream, call);
 }
 
 CUresult copyAny(Call call, CUstream stream, Kernel kind, CUdeviceptr to, CUdeviceptr from, std::size_t bytes) {
@@ -66,7 +82,7 @@ CUresult copyShaped(Call call, CUstream stream, Kernel kind, const CUDA_MEMCPY3D
   };
   if (ends.to == 0 || isHost(shape->dstMemoryType, ends.to)) return readAt(call, stream, kind, ends.from);
   if (!isHost(shape->srcMemoryType, ends.from)) {
-    return copyOnCard(call, stream, kind, ends.to, ends.from, shape->WidthInBytes);
+    return copyRowsOnCard(call, stream, kind, ends, shape->WidthInBytes);
   }
   const std::size_t rows = shape->Height * shape->Depth;
   Transfer transfer{{ends.to, shape->WidthInBytes}, ends.from};

@@ -26,8 +26,10 @@ CUresult Dispatch::finish(CUresult result) {
     const CUresult outcome = resultOf([&] { return step(), CUDA_SUCCESS; });
     if (result == CUDA_SUCCESS) result = outcome;
   };
+  const bool isEnqueued = result == CUDA_SUCCESS;
   keepFirstError([&] { launch_.stream->lastLaunch = launch_.stream->advance().serial; });
-  for (Part& part : parts_) keepFirstError([&] { part.context->arena().finish(launch_, part.ticket); });
+  for (Part& part : parts_)
+    keepFirstError([&] { part.context->arena().finish(launch_, part.ticket, isEnqueued, lock_); });
   if (std::ranges::none_of(parts_, [](const Part& part) { return part.ticket.onTrial; })) return result;
   const bool hasRun = result == CUDA_SUCCESS && awaitVerdict();
   for (auto& [context, ticket] : parts_) {

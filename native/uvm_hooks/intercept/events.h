@@ -1,4 +1,4 @@
-// A stream that waits for an event of one that is held up (arena/holds.h) is held up too.
+// A stream that waits for an event of one that is held up (job/holds.h) is held up too.
 #pragma once
 
 #include "intercept/call.h"

@@ -16,6 +16,7 @@
 #include "intercept/graphs.h"
 #include "intercept/indirect.h"
 #include "intercept/libraries.h"
+#include "intercept/modules.h"
 #include "intercept/room.h"
 #include "intercept/table.h"
 #include "intercept/unknown.h"

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <span>
 #include <tuple>
 #include <unordered_map>
 
@@ -30,6 +31,7 @@ struct Catalogue {
   std::map<std::tuple<std::string, bool, std::vector<std::size_t>>, Kind> kinds;
   std::map<std::set<std::uint32_t>, Kind> graphKinds;
   std::map<std::set<std::uint32_t>, std::uint32_t> graphCodes;
+  std::set<const void*> statelessModules;
   std::uint32_t lastCode = 0;
 
   [[nodiscard]] std::uint32_t nextId() const { return static_cast<std::uint32_t>(kinds.size() + graphKinds.size()); }
@@ -44,6 +46,30 @@ struct Catalogue {
 Catalogue& catalogue() {
   static Catalogue& instance = *new Catalogue;
   return instance;
+}
+
+/// How the names begin of the kernels of PyTorch, cuBLAS and cuDNN, which keep nothing from one launch to the next.
+constexpr std::string_view kStatelessLibraries[] = {"_ZN2at",
+                                                    "_ZN13pytorch_flash",
+                                                    "nvjet_",
+                                                    "_ZN8cublasLt",
+                                                    "_ZN7cutlass7Kernel2I",
+                                                    "ampere_",
+                                                    "turing_",
+                                                    "volta_",
+                                                    "sm80_xmma_",
+                                                    "sm90_xmma_",
+                                                    "cudnn_",
+                                                    "_ZN5cudnn",
+                                                    "_ZN17cutlass__5x_cudnn",
+                                                    "_ZN21cask_plugin__5x_cudnn"};
+/// Those of PyTorch's that scatter, or add by atomics, have other names.
+constexpr std::string_view kElementwise[] = {"_ZN2at6native29vectorized_elementwise_kernel",
+                                             "_ZN2at6native27unrolled_elementwise_kernel",
+                                             "_ZN2at6native18elementwise_kernel"};
+
+bool beginsWithAny(std::string_view name, std::span<const std::string_view> beginnings) {
+  return std::ranges::any_of(beginnings, [&](std::string_view beginning) { return name.starts_with(beginning); });
 }
 
 bool declaresTable(const std::string& mangled) {
@@ -80,6 +106,7 @@ Kind ask(Handle handle, CUresult (*getName)(const char**, Handle),
   kind.mayWait = kind.isCollective && kind.name.find("SendRecv") != std::string::npos;
   // PyTorch's own kernels declare their tables. They are most of a step's launches.
   kind.mayTakeTable = !kind.name.starts_with("_ZN2at6native") || declaresTable(kind.name);
+  kind.isElementwise = beginsWithAny(kind.name, kElementwise);
   kind.readable = hasName || !kind.parameterBytes.empty();
   return kind;
 }
@@ -125,9 +152,10 @@ Kernel describeKernel(CUfunction handle) {
   }
   const void* owner = ownerOf(handle, isFunction);
   const std::lock_guard lock(catalogue().mutex);
-  return catalogue()
-      .byHandle.try_emplace(handle, Loaded{catalogue().add(std::move(kind)), isFunction, owner})
-      .first->second.kernel;
+  Kernel kernel = catalogue().add(std::move(kind));
+  kernel.isStateless =
+      beginsWithAny(kernel.kind->name, kStatelessLibraries) || catalogue().statelessModules.contains(owner);
+  return catalogue().byHandle.try_emplace(handle, Loaded{kernel, isFunction, owner}).first->second.kernel;
 }
 
 Kernel describeCall(const char* name, bool mayWait) {
@@ -149,7 +177,16 @@ Kernel describeGraph(const std::vector<Kernel>& kernels) {
   return {&kind, code};
 }
 
+void noteStateless(CUmodule module) {
+  const std::lock_guard lock(catalogue().mutex);
+  catalogue().statelessModules.insert(module);
+}
+
 void forgetKernelsOfModule(CUmodule module) {
+  {
+    const std::lock_guard lock(catalogue().mutex);
+    catalogue().statelessModules.erase(module);
+  }
   forgetIf(
       [&](const Loaded& loaded) { return loaded.isFunction && (loaded.owner == module || loaded.owner == nullptr); });
 }
@@ -161,7 +198,9 @@ void forgetKernelsOfLibrary(const void* library) {
 }
 
 void forgetAllKernels() {
-  forgetIf([](const Loaded&) { return true; });
+  const std::lock_guard lock(catalogue().mutex);
+  catalogue().byHandle.clear();
+  catalogue().statelessModules.clear();
 }
 
 }  // namespace huvm

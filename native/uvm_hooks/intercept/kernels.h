@@ -24,6 +24,8 @@ struct Kind {
   bool isCollective = false;
   /// It may not finish until the job has made some later launch.
   bool mayWait = false;
+  /// See `Form::elementwiseKernel`.
+  bool isElementwise = false;
   /// For a graph: its kernels, for a message.
   std::string contents{};
 };
@@ -32,6 +34,8 @@ struct Kind {
 struct Kernel {
   const Kind* kind;
   std::uint32_t code;
+  /// See `Form::statelessKernel`.
+  bool isStateless = false;
 };
 
 // No other lock may be held for these.
@@ -41,6 +45,8 @@ Kernel describeCall(const char* name, bool mayWait = false);
 /// Graphs of the same kernels are one kernel, and so share a trial.
 Kernel describeGraph(const std::vector<Kernel>& kernels);
 
+/// For a module that has just been loaded, and has no variables.
+void noteStateless(CUmodule module);
 /// The handles of what is unloaded may come to mean other kernels.
 void forgetKernelsOfModule(CUmodule module);
 void forgetKernelsOfLibrary(const void* library);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/gate.h"
+#include "intercept/commands.h"
 #include "intercept/dispatch.h"
 #include "intercept/probe.h"
 #include "intercept/room.h"
@@ -14,6 +15,21 @@ namespace {
 bool passesThrough(CUstream stream) {
   const Process& process = Process::get();
   return !process.active || process.isCapturing(stream);
+}
+
+/// A recipe knows only the memory of its own context.
+bool namesOtherContext(const Launch& launch) {
+  return std::ranges::any_of(launch.pointers, [&](const Pointer& pointer) {
+    const Arena* arena = Process::findNamed(pointer.address).arena;
+    return arena != nullptr && arena->card().context != launch.stream->context();
+  });
+}
+
+Launch readKernelCall(const KernelCall& call) {
+  Launch launch = readArguments(call.kernel, call.parameters, call.extra);
+  launch.form = call.form();
+  launch.copyCommand = [&call] { return call.copy(); };
+  return launch;
 }
 
 /// `call` is told whether the launch must not overlap the one before it.
@@ -30,6 +46,7 @@ CUresult serve(Launch launch, CUstream handle, const Transfer* transfer, const E
   process.openSightIfShort();
   StreamProbe probe(stream, lock);
   process.sight().look(launch, transfer, probe);
+  if (process.contexts().size() > 1 && namesOtherContext(launch)) launch.form = Form::opaque;
   // Later on, a wait for the work so far would have to wait for this launch too.
   if (launch.mayWait) stream.mark();
 
@@ -67,9 +84,11 @@ CUresult serveOrCapture(Launch launch, CUstream stream, Call call, const Transfe
   return serve(std::move(launch), stream, transfer, [&](bool) { return call(); });
 }
 
-CUresult launchKernel(Call call, CUstream stream, CUfunction function, void** parameters, void** extra) {
-  if (passesThrough(stream) || function == nullptr) return call();
-  return serve(readArguments(describeKernel(function), parameters, extra), stream, call);
+CUresult launchKernel(Call call, const CUlaunchConfig& config, CUfunction function, void** parameters, void** extra,
+                      bool isCooperative) {
+  if (passesThrough(config.hStream) || function == nullptr) return call();
+  const KernelCall made{describeKernel(function), function, config, parameters, extra, isCooperative};
+  return serve(readKernelCall(made), config.hStream, call);
 }
 
 CUresult launchKernelEx(CUresult (*real)(const CUlaunchConfig*, CUfunction, void**, void**), bool perThread,
@@ -77,7 +96,8 @@ CUresult launchKernelEx(CUresult (*real)(const CUlaunchConfig*, CUfunction, void
   CUstream stream = explicitStream(config != nullptr ? config->hStream : nullptr, perThread);
   if (passesThrough(stream) || config == nullptr || function == nullptr)
     return real(config, function, parameters, extra);
-  return serve(readArguments(describeKernel(function), parameters, extra), stream, nullptr, [&](bool followsOccupant) {
+  const KernelCall made{describeKernel(function), function, *config, parameters, extra};
+  return serve(readKernelCall(made), stream, nullptr, [&](bool followsOccupant) {
     if (!followsOccupant || config->attrs == nullptr) return real(config, function, parameters, extra);
     // Two addresses of one frame are coherent only once the writer has completed.
     std::vector<CUlaunchAttribute> attributes(config->attrs, config->attrs + config->numAttrs);
@@ -97,6 +117,15 @@ CUresult readAt(Call call, CUstream stream, Kernel kind, CUdeviceptr address) {
 
 CUresult writeAt(Call call, CUstream stream, Kernel kind, CUdeviceptr address) {
   return touchAt(call, stream, kind, {address});
+}
+
+CUresult setBytes(Call call, CUstream stream, Kernel kind, CUdeviceptr address, unsigned value, std::size_t bytes) {
+  const auto copy = [&] { return memsetCommand(address, value, bytes); };
+  Launch launch = launchOf(kind);
+  launch.pointers.push_back({address, kNoSite, true, 0});
+  launch.form = Form::transfer;
+  launch.copyCommand = std::ref(copy);
+  return serveOrCapture(std::move(launch), stream, call);
 }
 
 CUresult writeValues(Call call, CUstream stream, Kernel kind, const void* data, std::size_t bytes) {

@@ -14,12 +14,15 @@ CUresult serve(Launch launch, CUstream stream, Call call);
 /// For a copy or the like, whose addresses the driver looks up even if it is only being captured.
 CUresult serveOrCapture(Launch launch, CUstream stream, Call call, const Transfer* transfer = nullptr);
 
-CUresult launchKernel(Call call, CUstream stream, CUfunction function, void** parameters, void** extra);
+CUresult launchKernel(Call call, const CUlaunchConfig& config, CUfunction function, void** parameters, void** extra,
+                      bool isCooperative = false);
 CUresult launchKernelEx(CUresult (*real)(const CUlaunchConfig*, CUfunction, void**, void**), bool perThread,
                         const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra);
 /// For a call that takes one address, and reads or writes plain data there.
 CUresult readAt(Call call, CUstream stream, Kernel kind, CUdeviceptr address);
 CUresult writeAt(Call call, CUstream stream, Kernel kind, CUdeviceptr address);
+/// For a memset of single bytes.
+CUresult setBytes(Call call, CUstream stream, Kernel kind, CUdeviceptr address, unsigned value, std::size_t bytes);
 /// For a call that takes its addresses within `data`, and may write anything there.
 CUresult writeValues(Call call, CUstream stream, Kernel kind, const void* data, std::size_t bytes);
 /// For a call whose addresses the hook does not read. It names every block.

@@ -8,6 +8,7 @@
 
 #include "base/config.h"
 #include "base/log.h"
+#include "base/own_kernels.h"
 #include "intercept/devices.h"
 #include "intercept/libraries.h"
 
@@ -24,9 +25,12 @@ void summarize(const Steward& steward) {
   if (config().quiet || !steward.hasEvicted()) return;
   const Status status = steward.status();
   const Counters& moved = status.counters;
-  say("peak %s on a budget of %s; evicted %s to peers and %s to the host; %llu faults",
+  const std::string remade = moved.remadeBytes == 0 ? ""
+                                                    : "; remade " + formatSize(moved.remadeBytes) + " in about " +
+                                                          std::to_string(moved.remakeNs / 1'000'000) + " ms";
+  say("peak %s on a budget of %s; evicted %s to peers and %s to the host%s; %llu faults",
       formatSize(status.peakBytes).c_str(), formatSize(status.budgetBytes).c_str(), formatSize(moved.toPeer).c_str(),
-      formatSize(moved.toHost).c_str(), static_cast<unsigned long long>(moved.faults));
+      formatSize(moved.toHost).c_str(), remade.c_str(), static_cast<unsigned long long>(moved.faults));
 }
 
 void mentionAllocator() {
@@ -95,7 +99,7 @@ std::shared_ptr<Context> Process::findContext(CUcontext context) const {
 void Process::onExit() {
   if (forked) return;
   Lock lock(pagingMutex());
-  Scanner::stopIfGuardFired();
+  Alarms::stopJobIfRaised();
   const std::vector<std::shared_ptr<Context>> contexts = contexts_;
   for (const auto& owner : contexts) summarize(owner->steward());
   lock.unlock();
@@ -123,13 +127,14 @@ CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext co
   if (context == nullptr) return call();
   // Held across the call, so that no tenant's thread touches an event that is being destroyed.
   Lock lock(pagingMutex());
-  Scanner::stopIfGuardFired();
+  Alarms::stopJobIfRaised();
   const CUresult result = [&] {
     const WaitsWhileLocked exception;
     return call();
   }();
   if (result != CUDA_SUCCESS || !hasEnded()) return result;
   sight_.forget(context);
+  Alarms::forget(context);
   Stream::forget(context);
   std::erase_if(streams_, [](const auto& entry) { return entry.second->context() == nullptr; });
   const auto found = std::ranges::find(contexts_, context, handleOf);
@@ -178,8 +183,8 @@ void Process::inspect() {
   const bool mayHaveChanged = takeHasLocked();
   const Lock lock(pagingMutex());
   takeHasLocked();
-  // A guard that has fired kills its context, and the job must hear why before it hears of that.
-  Scanner::stopIfGuardFired();
+  // An alarm kills its context, and the job must hear why before it hears of that.
+  Alarms::stopJobIfRaised();
   if (!mayHaveChanged) return;
   for (const auto& owner : contexts_) owner->steward().audit();
 }

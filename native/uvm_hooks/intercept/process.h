@@ -37,6 +37,8 @@ class Process {
   [[nodiscard]] std::shared_ptr<Context> findContext(CUcontext context) const;
   /// The allocation that holds an address.
   [[nodiscard]] Found find(CUdeviceptr address) const;
+  /// The same for one that the address names.
+  static Found findNamed(CUdeviceptr address);
   Stream& stream(CUstream handle);
   void closeStream(CUstream handle);
   Sight& sight() { return sight_; }
@@ -58,7 +60,6 @@ class Process {
   std::atomic<bool> hasCaptured = false;
 
  private:
-  static Found findNamed(CUdeviceptr address);
   void inspect();
   void onExit();
 

@@ -2,8 +2,8 @@
 // the paging mutex.
 #pragma once
 
-#include "arena/launch.h"
 #include "intercept/call.h"
+#include "job/launch.h"
 
 namespace huvm {
 

@@ -23,11 +23,12 @@
   ONE(cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device), endPrimaryContext(call, device, false)) \
   ONE(cuDevicePrimaryCtxReset, (CUdevice device), (device), endPrimaryContext(call, device, true)) \
   ONE(cuDevicePrimaryCtxReset_v2, (CUdevice device), (device), endPrimaryContext(call, device, true)) \
-  ONE(cuModuleUnload, (CUmodule module), (module), (forgetKernelsOfModule(module), call())) \
-  ONE(cuLibraryUnload, (void* library), (library), (forgetKernelsOfLibrary(library), call())) \
-  ONE(cuModuleLoad, (In out, In path), (out, path), withRoom(call)) \
-  ONE(cuModuleLoadData, (In out, In image), (out, image), withRoom(call)) \
-  ONE(cuModuleLoadDataEx, (In out, In image, unsigned n, In keys, In values), (out, image, n, keys, values), withRoom(call)) \
+  ONE(cuModuleUnload, (CUmodule module), (module), unloadModule(call, module)) \
+  ONE(cuLibraryUnload, (void* library), (library), unloadLibrary(call, library)) \
+  ONE(cuModuleLoad, (CUmodule* out, const char* path), (out, path), loadModuleFile(call, out, path)) \
+  ONE(cuModuleLoadData, (CUmodule* out, In image), (out, image), loadModule(call, out, image)) \
+  ONE(cuModuleLoadDataEx, (CUmodule* out, In image, unsigned n, In keys, In values), (out, image, n, keys, values), \
+      loadModule(call, out, image)) \
   ONE(cuModuleLoadFatBinary, (In out, In image), (out, image), withRoom(call)) \
   ONE(cuModuleGetFunction, (In out, In module, In name), (out, module, name), withRoom(call)) \
   ONE(cuLibraryGetModule, (In out, In library), (out, library), withRoom(call)) \
@@ -129,9 +130,9 @@
       share(call, at, "with another device")) \
   \
   TWO(cuLaunchKernel, _ptsz, (CUfunction f, HUVM_GRID(unsigned), CUstream s, void** args, void** extra), \
-      (f, HUVM_GRID(), s, args, extra), launchKernel(call, ON(s), f, args, extra)) \
+      (f, HUVM_GRID(), s, args, extra), launchKernel(call, {HUVM_GRID(), ON(s), nullptr, 0}, f, args, extra)) \
   TWO(cuLaunchCooperativeKernel, _ptsz, (CUfunction f, HUVM_GRID(unsigned), CUstream s, void** args), \
-      (f, HUVM_GRID(), s, args), launchKernel(call, ON(s), f, args, nullptr)) \
+      (f, HUVM_GRID(), s, args), launchKernel(call, {HUVM_GRID(), ON(s), nullptr, 0}, f, args, nullptr, true)) \
   TWO(cuLaunchKernelEx, _ptsz, (const CUlaunchConfig* config, CUfunction f, void** args, void** extra), \
       (config, f, args, extra), launchKernelEx(real, perThread, config, f, args, extra)) \
   \
@@ -191,10 +192,11 @@
   TWO(symbol##version, _ptds, (const Shape* copy), (copy), copyShaped(call, ON(nullptr), AS(memcpy), copy)) \
   TWO(symbol##Async##version, _ptsz, (const Shape* copy, CUstream s), (copy, s), \
       copyShaped(call, ON(s), AS(memcpy), copy))
+#define HUVM_SET(bits, stream) \
+  (bits == 8 ? setBytes(call, stream, AS(memset), to, v, n) : writeAt(call, stream, AS(memset), to))
 #define HUVM_MEMSET(TWO, bits, Value) \
-  TWO(cuMemsetD##bits##_v2, _ptds, (Ptr to, Value v, Size n), (to, v, n), writeAt(call, ON(nullptr), AS(memset), to)) \
-  TWO(cuMemsetD##bits##Async, _ptsz, (Ptr to, Value v, Size n, CUstream s), (to, v, n, s), \
-      writeAt(call, ON(s), AS(memset), to)) \
+  TWO(cuMemsetD##bits##_v2, _ptds, (Ptr to, Value v, Size n), (to, v, n), HUVM_SET(bits, ON(nullptr))) \
+  TWO(cuMemsetD##bits##Async, _ptsz, (Ptr to, Value v, Size n, CUstream s), (to, v, n, s), HUVM_SET(bits, ON(s))) \
   TWO(cuMemsetD2D##bits##_v2, _ptds, (Ptr to, Size pitch, Value v, Size w, Size h), (to, pitch, v, w, h), \
       writeAt(call, ON(nullptr), AS(memset), to)) \
   TWO(cuMemsetD2D##bits##Async, _ptsz, (Ptr to, Size pitch, Value v, Size w, Size h, CUstream s), \

@@ -30,13 +30,15 @@ class Piece {
     backed,
     /// Its data is in its backing only.
     away,
+    /// Its data is nowhere, and its block's recipe can make it again. All of a block's pieces are so, or none.
+    dropped,
   };
 
   Piece(Block& block, std::size_t index, std::size_t begin, std::size_t end)
       : block(block), index(index), begin(begin), end(end) {}
 
   [[nodiscard]] State state() const {
-    if (!hasData_) return State::empty;
+    if (!hasData_) return dropped_ ? State::dropped : State::empty;
     if (!hasFrame()) return State::away;
     return backing() ? State::backed : State::onCard;
   }
@@ -56,6 +58,7 @@ class Piece {
   friend class Pieces;
   FrameId frame_ = kNoFrame;
   bool hasData_ = false;
+  bool dropped_ = false;
   Cargo cargo_;
 };
 
@@ -152,6 +155,7 @@ class Block : public Residence {
 
   /// A call that names it is between the hook and the driver, so it must not move.
   [[nodiscard]] bool isBooked() const { return bookings_ > 0; }
+  [[nodiscard]] bool isDropped() const { return pieces.front().state() == Piece::State::dropped; }
   [[nodiscard]] bool isFreed() const { return freed_; }
   [[nodiscard]] const Window& windowOf(const Piece& piece) const { return range.windows()[piece.index]; }
 

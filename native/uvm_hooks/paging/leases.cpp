@@ -48,7 +48,7 @@ void Leases::evacuate(const std::vector<Extent>& chunks) {
       if (!piece.backing().mirror.empty()) {
         pieces_.unstage(piece);
       } else if (piece.hasFrame()) {
-        pieces_.dropBacking(piece);
+        pieces_.releaseBacking(piece);
       } else {
         if (!tiers_.makeRoom(kHost, piece.bytes())) tiers_.forceRoom(piece.bytes());
         pieces_.unstage(piece);
@@ -93,7 +93,7 @@ void Leases::recover() {
       require(!failed || config().writeThrough);
       if (piece.backing().place >= kFirstDonor && tiers_.donorAt(piece.backing().place).lost()) {
         require(!piece.backing().mirror.empty() || piece.hasFrame());
-        piece.backing().mirror.empty() ? pieces_.dropBacking(piece) : pieces_.unstage(piece);
+        piece.backing().mirror.empty() ? pieces_.releaseBacking(piece) : pieces_.unstage(piece);
       }
       if (failed) pieces_.redoCopy(piece);
     }

@@ -48,6 +48,11 @@ class Limits {
 
   /// What the job takes its card to have. Frameworks do not expect that to shrink.
   [[nodiscard]] std::size_t greatestBudget() const { return greatestBudget_; }
+  /// Whether the job could have so much beside its peak so far, without being refused.
+  [[nodiscard]] bool hasSlack(std::size_t bytes) const {
+    const std::size_t belowPeak = ledger_.peak(Account::blocks) - ledger_[Account::blocks];
+    return hostBytesFor(framesToCountOn(), belowPeak + bytes) <= ledger_.pagedHostLimit();
+  }
   /// What the host must be able to hold for the job to have only so many frames on the card.
   [[nodiscard]] std::size_t hostBytesFor(std::size_t frames, std::size_t moreBytes = 0) const;
 

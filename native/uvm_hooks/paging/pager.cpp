@@ -91,7 +91,7 @@ void Pager::settle(const Access& access, Lock& lock) {
   if (block.isSettled()) return;
   for (Piece& piece : block.pieces) {
     Pieces::fill(piece);
-    if (access.mayWrite) pieces_.dropBacking(piece);
+    if (access.mayWrite) pieces_.releaseBacking(piece);
   }
   const auto showsOther = [&](const Piece& piece) {
     return block.windowOf(piece).state(piece) == Window::State::showsOther;
@@ -129,6 +129,7 @@ void Pager::show(Block& block) {
 }
 
 void Pager::move(Piece& piece, Place to) {
+  if (piece.state() == State::dropped) return;
   const Place from = piece.backing().place;
   if (to == kCard) {
     const FrameId frame = plannedFrame(piece);
@@ -152,6 +153,13 @@ void Pager::move(Piece& piece, Place to) {
 void Pager::moveOut(Piece& piece) {
   if (!piece.hasFrame() || !canMove(piece.block)) return;
   if (piece.state() != State::onCard || tiers_.makeRoomAnywhere(piece.bytes())) evict(piece);
+}
+
+void Pager::drop(Block& block) {
+  ensure(short_, "only a job that has been short of memory drops a block");
+  pieces_.drop(block);
+  ++exposures_;
+  hasEvicted_ = true;
 }
 
 void Pager::keepRoom() {
@@ -264,7 +272,7 @@ Place Pager::makeRoom(std::size_t bytes) {
   // Copies that were written back ahead of need can be made again.
   for (Block* block : pieces_.byRecency()) {
     for (Piece& piece : block->pieces) {
-      if (piece.unconfirmed().passed()) pieces_.dropBacking(piece);
+      if (piece.unconfirmed().passed()) pieces_.releaseBacking(piece);
     }
   }
   const auto place = tiers_.makeRoomAnywhere(bytes);

@@ -48,6 +48,8 @@ class Pager {
   void move(Piece& piece, Place to);
   /// Takes a piece off the card, if there is room elsewhere.
   void moveOut(Piece& piece);
+  /// Gives up a block's data, wherever it is. The caller must be able to make it again.
+  void drop(Block& block);
   /// Writes the least recently used pieces back ahead of need, so that the next fault does not wait for that.
   void keepRoom();
   /// A whole free frame, at the cost of whatever must leave it.

@@ -8,6 +8,7 @@ using State = Piece::State;
 
 void Pieces::enter(Piece& piece, FrameId frame) {
   ensure(!piece.hasFrame(), "a piece has one frame at most");
+  ensure(piece.state() != State::dropped, "a dropped block is remade before it is used");
   Block& block = piece.block;
   piece.cargo_.busy.add(frames_.claim(frame, piece.begin, piece.end, &piece));
   piece.frame_ = frame;
@@ -37,8 +38,8 @@ void Pieces::leave(Piece& piece) {
   vacate(piece);
 }
 
-void Pieces::dropBacking(Piece& piece) {
-  if (piece.state() == State::backed) tiers_.drop(piece.cargo_);
+void Pieces::releaseBacking(Piece& piece) {
+  if (piece.state() == State::backed) tiers_.release(piece.cargo_);
 }
 
 void Pieces::reload(Piece& piece) {
@@ -49,9 +50,19 @@ void Pieces::reload(Piece& piece) {
 void Pieces::discard(Block& block) {
   for (Piece& piece : block.pieces) {
     if (piece.hasFrame()) vacate(piece);
-    tiers_.drop(piece.cargo_);
-    piece.hasData_ = false;
+    tiers_.release(piece.cargo_);
+    piece.hasData_ = piece.dropped_ = false;
   }
+}
+
+void Pieces::drop(Block& block) {
+  discard(block);
+  for (Piece& piece : block.pieces) piece.dropped_ = true;
+}
+
+void Pieces::reopen(Block& block) {
+  ensure(block.isDropped(), "only a dropped block is remade");
+  for (Piece& piece : block.pieces) piece.dropped_ = false;
 }
 
 void Pieces::redoCopy(Piece& piece) {

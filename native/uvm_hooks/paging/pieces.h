@@ -10,9 +10,10 @@ namespace huvm {
 /// Makes every change of a piece's state, and enqueues the copy that goes with it. It decides nothing.
 ///
 ///     empty ──fill───▶ onCard ──writeBack──▶ backed ──leave──▶ away
-///                       ▲  ▲                   │                 │
-///                       │  └────dropBacking────┘                 │
-///                       └────────────────enter───────────────────┘
+///       ▲              ▲ │ ▲                   │                 │
+///     reopen           │ │ └──releaseBacking───┘                 │
+///       │              └─┼───────────────enter───────────────────┘
+///     dropped ◀──drop────┘ (or from any other state)
 ///
 /// If a driver call fails, the piece keeps its data.
 class Pieces {
@@ -28,11 +29,15 @@ class Pieces {
   /// It must be `backed` or `empty`.
   void leave(Piece& piece);
   /// Does nothing unless it is `backed`.
-  void dropBacking(Piece& piece);
+  void releaseBacking(Piece& piece);
   /// Like `enter`, for a `backed` piece whose frame has lost its contents.
   void reload(Piece& piece);
   /// Makes every piece `empty`. The block's last uses must be in its range's fences.
   void discard(Block& block);
+  /// The same, but they are `dropped`.
+  void drop(Block& block);
+  /// Makes them `empty` again, for the block to be remade.
+  static void reopen(Block& block);
 
   // These move a backing, as in `Tiers`, and leave the state as it is.
   void stage(Piece& piece, Place donor) { tiers_.stage(piece.cargo_, donor); }

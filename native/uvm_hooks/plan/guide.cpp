@@ -15,7 +15,7 @@ void Guide::adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& l
     // A plan for more frames than there are is out of date, and the daemon will learn so from the next stats.
     if (plan.frames <= frames_.forBlocks().size()) {
       pager_.noteShortage();
-      drop();
+      abandon();
       assignRanges(plan, findBlock);
       Fences quiet = tiers_.outboundCopies();
       for (const Range* range : slots_) {
@@ -28,7 +28,7 @@ void Guide::adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& l
     }
   } catch (const DriverError& error) {
     say("going on without a plan: mapping it failed with CUDA error %d", error.code);
-    drop();
+    abandon();
   }
   adopting_ = false;
 }
@@ -71,7 +71,7 @@ void Guide::mapRanges() {
   }
 }
 
-void Guide::drop() {
+void Guide::abandon() {
   for (Range* range : slots_) {
     if (range != nullptr) Ranges::setPlanned(*range, {});
   }
@@ -79,14 +79,26 @@ void Guide::drop() {
   current_.reset();
 }
 
-Range* Guide::allocating(std::size_t bytes) {
+Guide::Berth Guide::allocating(std::size_t bytes) {
   const Plan::Op* op = see(false, bytes, 0);
-  Range* range = op != nullptr && op->slot != Plan::kNoSlot ? slots_[op->slot] : nullptr;
+  if (op == nullptr || op->slot == Plan::kNoSlot) return {};
+  return {freeRange(op->slot, bytes), op->slot, current_->plan().slots[op->slot].hasRecipe};
+}
+
+Block* Guide::blockIn(std::size_t slot) const { return slots_[slot] != nullptr ? slots_[slot]->block() : nullptr; }
+
+Range* Guide::freeRange(std::size_t slot, std::size_t bytes) const {
+  Range* range = slots_[slot];
   // A live address is never issued again.
   return range != nullptr && range->block() == nullptr && bytes <= range->capacity ? range : nullptr;
 }
 
-void Guide::launching(std::uint32_t kernel, std::uint64_t oldest) { see(true, kernel, oldest); }
+void Guide::start(const std::vector<Plan::Move>& moves) {
+  for (const Plan::Move& move : moves) {
+    Block* block = blockIn(move.slot);
+    if (block != nullptr && move.piece < block->pieces.size()) pager_.move(block->pieces[move.piece], move.to);
+  }
+}
 
 const Plan::Op* Guide::see(bool isLaunch, std::uint64_t what, std::uint64_t oldest) {
   const auto show = [&](Follower& follower) {
@@ -96,13 +108,8 @@ const Plan::Op* Guide::see(bool isLaunch, std::uint64_t what, std::uint64_t olde
   const std::optional<Follower::Progress> progress = current_ ? show(*current_) : std::nullopt;
   if (!progress) return nullptr;
   const std::vector<Plan::Op>& ops = current_->plan().ops;
-  for (std::size_t at = progress->first;; at = (at + 1) % ops.size()) {
-    for (const Plan::Move& move : ops[at].moves) {
-      Block* block = slots_[move.slot] != nullptr ? slots_[move.slot]->block() : nullptr;
-      if (block != nullptr && move.piece < block->pieces.size()) pager_.move(block->pieces[move.piece], move.to);
-    }
-    if (at == progress->last) return &ops[at];
-  }
+  for (std::size_t at = progress->first; at != progress->last; at = (at + 1) % ops.size()) start(ops[at].moves);
+  return &ops[progress->last];
 }
 
 }  // namespace huvm

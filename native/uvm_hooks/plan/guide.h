@@ -23,10 +23,22 @@ class Guide {
   /// Maps all of the new plan at once. `findBlock` gives the live block with an id, or null.
   void adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& lock);
 
-  /// The range for an allocation that is being made, or null if the plan has none for it.
-  Range* allocating(std::size_t bytes);
+  /// What the plan has for an allocation.
+  struct Berth {
+    /// Null if it has nothing.
+    Range* range = nullptr;
+    std::size_t slot = Plan::kNoSlot;
+    bool hasRecipe = false;
+  };
+  Berth allocating(std::size_t bytes);
+  /// The plan's op for a launch, or null. It lasts until the next plan is adopted, and its own moves have yet to start.
   /// `oldest` is the lowest id that the launch names, or 0. Its blocks must be booked.
-  void launching(std::uint32_t kernel, std::uint64_t oldest);
+  const Plan::Op* launching(std::uint32_t kernel, std::uint64_t oldest) { return see(true, kernel, oldest); }
+  void start(const std::vector<Plan::Move>& moves);
+
+  // These give null where the slot cannot serve.
+  [[nodiscard]] Block* blockIn(std::size_t slot) const;
+  [[nodiscard]] Range* freeRange(std::size_t slot, std::size_t bytes) const;
 
   [[nodiscard]] std::uint64_t planId() const { return current_ ? current_->plan().id : 0; }
   [[nodiscard]] bool following() const { return current_ && !current_->lost(); }
@@ -35,7 +47,7 @@ class Guide {
   const Plan::Op* see(bool isLaunch, std::uint64_t what, std::uint64_t oldest);
   void assignRanges(const Plan& plan, const std::function<Block*(std::uint64_t)>& findBlock);
   void mapRanges();
-  void drop();
+  void abandon();
 
   Journal& journal_;
   const Tiers& tiers_;

@@ -10,7 +10,8 @@ namespace {
 constexpr std::size_t kMaxFrames = std::size_t{1} << 20;
 
 Plan::Slot decodeSlot(Reader& reader, std::size_t frameBytes) {
-  Plan::Slot slot{reader.number(), reader.below(kMaxFrames * frameBytes), reader.below(frameBytes), {}};
+  Plan::Slot slot{
+      reader.number(), reader.below(kMaxFrames * frameBytes), reader.below(frameBytes), reader.below(2) != 0, {}};
   slot.frames.resize(reader.count());
   for (std::size_t& frame : slot.frames) frame = reader.below(kMaxFrames);
   const bool aligned = slot.bytes > 0 && slot.bytes % kGrainBytes == 0 && slot.offset % kGrainBytes == 0;
@@ -20,21 +21,45 @@ Plan::Slot decodeSlot(Reader& reader, std::size_t frameBytes) {
   return slot;
 }
 
-Plan::Op decodeOp(Reader& reader, const std::vector<Plan::Slot>& slots, std::size_t places) {
-  if (reader.below(2) == 0) {
-    Plan::Op op{{false, reader.number(), 0}, reader.below(slots.size() + 1) - 1};
-    if (op.slot != Plan::kNoSlot && slots[op.slot].persistentId != 0) {
-      throw ProtocolError{"the plan allocates into a persistent slot"};
-    }
-    return op;
+std::size_t requireTransient(std::size_t slot, const std::vector<Plan::Slot>& slots) {
+  if (slot != Plan::kNoSlot && slots[slot].persistentId != 0) {
+    throw ProtocolError{"the plan allocates into a persistent slot"};
   }
-  Plan::Op op{{true, reader.number(), reader.number()}};
-  op.moves.resize(reader.count());
-  for (Plan::Move& move : op.moves) {
+  return slot;
+}
+
+std::vector<Plan::Move> decodeMoves(Reader& reader, const std::vector<Plan::Slot>& slots, std::size_t places) {
+  std::vector<Plan::Move> moves(reader.count());
+  for (Plan::Move& move : moves) {
     move.slot = reader.below(slots.size());
     move.piece = reader.below(slots[move.slot].frames.size());
     move.to = static_cast<Place>(reader.below(places));
   }
+  return moves;
+}
+
+Plan::Errands decodeErrands(Reader& reader, const std::vector<Plan::Slot>& slots, std::size_t places) {
+  Plan::Errands errands;
+  for (std::vector<std::size_t>* list : {&errands.drops, &errands.remakes}) {
+    list->resize(reader.count());
+    for (std::size_t& slot : *list) slot = reader.below(slots.size());
+  }
+  errands.scratch.resize(reader.count());
+  for (Plan::Scratch& scratch : errands.scratch) {
+    scratch = {reader.below(slots.size()), requireTransient(reader.below(slots.size()), slots)};
+  }
+  errands.rerunMoves.resize(reader.count());
+  for (std::vector<Plan::Move>& moves : errands.rerunMoves) moves = decodeMoves(reader, slots, places);
+  return errands;
+}
+
+Plan::Op decodeOp(Reader& reader, const std::vector<Plan::Slot>& slots, std::size_t places) {
+  if (reader.below(2) == 0) {
+    return {{false, reader.number(), 0}, requireTransient(reader.below(slots.size() + 1) - 1, slots)};
+  }
+  Plan::Op op{{true, reader.number(), reader.number()}};
+  if (reader.below(2) != 0) op.errands = std::make_unique<Plan::Errands>(decodeErrands(reader, slots, places));
+  op.moves = decodeMoves(reader, slots, places);
   return op;
 }
 

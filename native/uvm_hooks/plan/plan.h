@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "base/card.h"
@@ -15,6 +16,7 @@ struct Plan {
     std::uint64_t persistentId;
     std::size_t bytes;
     std::size_t offset;
+    bool hasRecipe;
     std::vector<std::size_t> frames;
   };
   struct Move {
@@ -30,9 +32,21 @@ struct Plan {
     std::uint64_t anchor;
   };
   static constexpr std::size_t kNoSlot = SIZE_MAX;
+  struct Scratch {
+    std::size_t of;
+    std::size_t slot;
+  };
+  struct Errands {
+    std::vector<std::size_t> drops;
+    std::vector<std::size_t> remakes;
+    std::vector<Scratch> scratch;
+    std::vector<std::vector<Move>> rerunMoves;
+  };
   struct Op {
     Sighting sighting;
     std::size_t slot = kNoSlot;
+    /// Null for most.
+    std::unique_ptr<Errands> errands{};
     std::vector<Move> moves{};
   };
 

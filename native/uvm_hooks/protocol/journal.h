@@ -17,7 +17,20 @@ constexpr Place kHost = 1;
 constexpr Place kFirstDonor = 2;
 
 /// src/protocol/records.ts describes them and their fields.
-enum class Record : std::uint8_t { reset, alloc, free, launch, kernel, copy, mapped, plan, launchTime, copyTime };
+enum class Record : std::uint8_t {
+  reset,
+  alloc,
+  free,
+  launch,
+  kernel,
+  copy,
+  mapped,
+  plan,
+  launchTime,
+  copyTime,
+  remade,
+  remakeTime
+};
 
 /// Bytes copied.
 struct Traffic {
@@ -41,6 +54,9 @@ struct Counters : Traffic {
   std::uint64_t prefetches = 0;
   std::uint64_t stallNs = 0;
   std::uint64_t mappingCalls = 0;
+  std::uint64_t remadeBytes = 0;
+  std::uint64_t reruns = 0;
+  std::uint64_t remakeNs = 0;
 };
 
 /// What a pager saw and did since its tenant last took it. The hot path only appends.
@@ -54,6 +70,12 @@ class Journal {
   void copied(Place from, Place to, std::size_t bytes) {
     counters.add(from, to, bytes);
     add(Record::copy, from, to, bytes);
+  }
+
+  void remade(std::size_t bytes, std::size_t reruns) {
+    counters.remadeBytes += bytes;
+    counters.reruns += reruns;
+    add(Record::remade, bytes, reruns);
   }
 
   void mapped(std::uint64_t calls) {

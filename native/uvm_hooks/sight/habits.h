@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "arena/launch.h"
+#include "job/launch.h"
 
 namespace huvm {
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "arena/launch.h"
+#include "job/launch.h"
 #include "sight/scanner.h"
 
 namespace huvm {

@@ -4,16 +4,9 @@
 #include <map>
 
 #include "base/driver.h"
-#include "base/log.h"
+#include "base/own_kernels.h"
 
-extern "C" const char huvmScanPtx[];
-asm(R"(
-  .pushsection .rodata
-huvmScanPtx:
-  .incbin "sight/scan.ptx"
-  .byte 0
-  .popsection
-)");
+HUVM_EMBED(huvmScanPtx, "sight/scan.ptx");
 
 namespace huvm {
 namespace {
@@ -37,39 +30,18 @@ void Scanner::open(CUcontext context, Lock& lock) {
     const Unlocked unlocked(lock);
     const InContext scope(context);
     const BesideCapture relaxed;
-    CUmodule module = nullptr;
-    const CUresult result = driver().moduleLoadData(&module, huvmScanPtx);
-    if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY) {
-      say("cannot look for pointers in the job's memory: the driver did not compile huvm's kernel (CUDA error %d)",
-          result);
-    }
-    check(result);
-    check(driver().moduleGetFunction(&scanner.function_, module, kScanKernel));
+    check(driver().moduleGetFunction(&scanner.function_, loadOwnModule(context, huvmScanPtx), kScanKernel));
     scanner.alarms_ = scanner.spare_.emplace_back(&scanner.makeReport());
   }
+  Alarms::watch(
+      context, scanner.alarms_->alarm,
+      "was given a table that points where huvm did not expect (if the job is right, it needs --mode in-place)");
   scanners().try_emplace(context, std::move(scanner));
 }
 
 void Scanner::forget(CUcontext context) { scanners().erase(context); }
 
-void Scanner::stopIfGuardFired() {
-  for (const auto& [context, scanner] : scanners()) {
-    const std::uint64_t alarm = __atomic_load_n(&scanner.alarms_->alarm, __ATOMIC_RELAXED);
-    if (alarm == 0) continue;
-    stopJob(*reinterpret_cast<const std::string*>(alarm) +
-            " was given a table that points where huvm did not expect (if the job is right, it needs --mode in-place)");
-  }
-}
-
-ScanReport& Scanner::makeReport() const {
-  const InContext scope(context_);
-  const BesideCapture relaxed;
-  void* memory = nullptr;
-  check(driver().memHostAlloc(&memory, sizeof(ScanReport), 0));
-  auto& report = *static_cast<ScanReport*>(memory);
-  report.hits = report.misses = report.alarm = 0;
-  return report;
-}
+ScanReport& Scanner::makeReport() const { return *static_cast<ScanReport*>(pinResults(context_, sizeof(ScanReport))); }
 
 ScanReport& Scanner::borrowReport(Lock& lock) {
   if (spare_.empty()) {
@@ -116,7 +88,7 @@ CUresult Scanner::scan(CUstream stream, const ScanArguments& arguments) const {
 ScanArguments Scanner::argumentsForGuard(Extent table, const std::vector<Extent>& known,
                                          const std::string& name) const {
   ScanArguments arguments = argumentsFor(table, known, *alarms_);
-  arguments.alarm = reinterpret_cast<std::uintptr_t>(&name);
+  arguments.alarm = Alarms::wordFor(name);
   return arguments;
 }
 

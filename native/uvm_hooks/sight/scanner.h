@@ -31,8 +31,6 @@ class Scanner {
   static void open(CUcontext context, Lock& lock);
   /// The context has ended, and taken the kernel and the reports with it.
   static void forget(CUcontext context);
-  /// Ends the job, with the kernel's name, if a guard has found a pointer that it was not told of.
-  static void stopIfGuardFired();
 
   /// A cleared report that no other scan is using. It may release the lock.
   ScanReport& borrowReport(Lock& lock);

@@ -19,7 +19,7 @@ class Probe {
   // These may release the lock.
   /// Stops the job before the launch if the table points outside the `known` extents. `name` must last.
   virtual void guard(Buffer& table, const std::vector<Extent>& known, const std::string& name) = 0;
-  /// Nobody can wait for a stream that is held up (arena/holds.h). This gives that a moment to end, and says if it has.
+  /// Nobody can wait for a stream that is held up (job/holds.h). This gives that a moment to end, and says if it has.
   virtual bool outlastHolds() = 0;
   /// Waits for the stream's work so far. False if that took too long.
   virtual bool catchUp() = 0;

@@ -86,7 +86,7 @@ std::string Reporter::encode(const Status& status) {
   write(counters);
   writer.number(status.donors.size());
   for (const Status::Donor& donor : status.donors) write(donor.traffic);
-  writer.number(status.planId);
+  writer.number(status.planId, counters.remadeBytes, counters.reruns, counters.remakeNs);
   return std::move(writer.bytes);
 }
 

@@ -3,8 +3,8 @@
 #include "base/config.h"
 #include "base/driver.h"
 #include "base/log.h"
+#include "base/own_kernels.h"
 #include "base/sizes.h"
-#include "sight/scanner.h"
 
 namespace huvm {
 namespace {
@@ -98,7 +98,7 @@ void Tenant::tidyAndReport(bool withStats) {
   hurried_ = false;
   {
     const Lock lock(pagingMutex());
-    Scanner::stopIfGuardFired();
+    Alarms::stopJobIfRaised();
     try {
       hurried_ = !steward_.hasEnded() && steward_.tidy(now);
     } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): the job gets the same error from its next call

@@ -37,6 +37,10 @@ void Stopwatch::stopCopy(CUevent start, const Stream& stream, Place from, Place 
   if (start != nullptr) stop(start, stream, Writer().number(Record::copyTime, from, to, bytes));
 }
 
+void Stopwatch::stopRemake(CUevent start, const Stream& stream) {
+  if (start != nullptr) stop(start, stream, Writer().number(Record::remakeTime));
+}
+
 void Stopwatch::stop(CUevent start, const Stream& stream, Writer& head) {
   spans_.push_back({stream.context(), start, record(clockOf(stream.context()), stream), std::move(head.bytes)});
 }

@@ -21,6 +21,7 @@ class Stopwatch {
   CUevent start(const Stream& stream);
   void stopLaunch(CUevent start, const Stream& stream, std::uint64_t serial);
   void stopCopy(CUevent start, const Stream& stream, Place from, Place to, std::size_t bytes);
+  void stopRemake(CUevent start, const Stream& stream);
   /// Journals what has finished, in order.
   void harvest();
   /// For a donor's context that is about to go, with its work done.

@@ -86,7 +86,7 @@ void Tiers::save(Cargo& cargo, Extent from, Place to) {
 void Tiers::load(Cargo& cargo, Extent to) {
   Stream& lane = *lanesBetweenCardAnd(cargo.backing.place).in;
   copy(lane, {cargo.backing.place, cargo.backing.extents}, {kCard, {to}}, cargo);
-  lane.remote() ? unstage(cargo) : drop(cargo);
+  lane.remote() ? unstage(cargo) : release(cargo);
 }
 
 void Tiers::stage(Cargo& cargo, Place donor) {
@@ -110,7 +110,7 @@ void Tiers::unstage(Cargo& cargo) {
   cargo.backing = {kHost, std::move(cargo.backing.mirror)};
 }
 
-void Tiers::drop(Cargo& cargo) {
+void Tiers::release(Cargo& cargo) {
   giveBack(cargo.backing.place, cargo.backing.extents, cargo.busy);
   giveBack(kHost, cargo.backing.mirror, cargo.busy);
   cargo.backing.place = kCard;

@@ -55,7 +55,7 @@ class Tiers {
   void mirror(Cargo& cargo);
   /// The second stage of an eviction, which needs no copy if there is a mirror.
   void unstage(Cargo& cargo);
-  void drop(Cargo& cargo);
+  void release(Cargo& cargo);
 
   /// Pinning is slow, so it happens when memory is asked for, even if leases would cover that: a donor that wants its
   /// memory back must not wait for it. False if the host cannot give so much in all.

@@ -1,4 +1,4 @@
-#include "arena/holds.h"
+#include "job/holds.h"
 
 #include <algorithm>
 #include <atomic>

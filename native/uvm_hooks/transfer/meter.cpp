@@ -1,25 +1,24 @@
-#include "transfer/stall_meter.h"
+#include "transfer/meter.h"
 
 #include "base/driver.h"
 
 namespace huvm {
 namespace {
 
-constexpr std::uint64_t kOdds = 64;
 constexpr std::size_t kMaxSpans = 4096;
 
 }  // namespace
 
-CUevent StallMeter::start(const Stream& stream) {
-  return random_() % kOdds == 0 && spans_.size() < kMaxSpans ? record(stream) : nullptr;
+CUevent Meter::start(const Stream& stream) {
+  return random_() % odds_ == 0 && spans_.size() < kMaxSpans ? record(stream) : nullptr;
 }
 
-void StallMeter::stop(CUevent start, const Stream& stream, bool mayHaveStalled) {
+void Meter::stop(CUevent start, const Stream& stream, bool counts) {
   if (start == nullptr) return;
-  mayHaveStalled ? spans_.push_back({stream.context(), start, record(stream)}) : spare_.push_back(start);
+  counts ? spans_.push_back({stream.context(), start, record(stream)}) : spare_.push_back(start);
 }
 
-std::uint64_t StallMeter::harvest() {
+std::uint64_t Meter::harvest() {
   const BesideCapture relaxed;
   double millis = 0;
   for (; !spans_.empty() && driver().eventQuery(spans_.front().end) == CUDA_SUCCESS; spans_.pop_front()) {
@@ -29,10 +28,10 @@ std::uint64_t StallMeter::harvest() {
     if (driver().eventElapsedTime(&span, start, end) == CUDA_SUCCESS && span > 0) millis += span;
     spare_.insert(spare_.end(), {start, end});
   }
-  return static_cast<std::uint64_t>(millis * 1e6) * kOdds;
+  return static_cast<std::uint64_t>(millis * 1e6) * odds_;
 }
 
-CUevent StallMeter::record(const Stream& stream) {
+CUevent Meter::record(const Stream& stream) {
   const InContext scope(stream.context());
   if (spare_.empty()) {
     CUevent event = nullptr;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "arena/launch.h"
+#include "job/launch.h"
 
 namespace huvm {
 

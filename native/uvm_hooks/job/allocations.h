@@ -4,9 +4,9 @@
 #include <map>
 #include <memory>
 
-#include "arena/buffer.h"
 #include "base/flat_map.h"
 #include "base/sizes.h"
+#include "job/buffer.h"
 #include "paging/block.h"
 
 namespace huvm {
@@ -16,9 +16,12 @@ struct Allocation {
   Extent extent;
   /// Null for a small allocation.
   std::shared_ptr<Block> block{};
-  /// For `Arena::book`: when it was last named, and its place among that launch's accesses.
+  /// For `Arena::book`: when it was last named, and its places among that launch's accesses and operands.
   mutable std::uint64_t lastBooking = 0;
-  mutable std::size_t access = 0;
+  mutable std::uint32_t access = 0;
+  mutable std::uint32_t operand = 0;
+  /// Null until the arena learns what launches write.
+  mutable std::shared_ptr<Vessel> vessel{};
   /// Set once PyTorch's own allocator has cut a tensor from it. Its buffers are then these, by address, and not
   /// `whole`.
   mutable std::unique_ptr<std::map<CUdeviceptr, Buffer>> tensors{};

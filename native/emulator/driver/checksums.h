@@ -1,0 +1,13 @@
+// The stand-ins for the hook's kernels of native/uvm_hooks/remake/checksums.ptx.
+#pragma once
+
+#include "emulator/driver/driver.h"
+#include "uvm_hooks/remake/checksums_abi.h"
+
+namespace huvm::emulator {
+
+Work sumWork(const SumArguments& arguments, const Context& context);
+/// One that would hold its stream kills its context at once, without waiting for the hook's thread.
+Work compareWork(const CompareArguments& arguments, const Context& context);
+
+}  // namespace huvm::emulator

@@ -1,0 +1,100 @@
+// What is remembered of the job's data, so that it can be made again. A version's recipe is the instruction that made
+// it, and the recipes of that instruction's inputs, as far back as those are not at hand.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "job/launch.h"
+#include "plan/plan.h"
+
+namespace huvm {
+
+struct Version;
+
+/// The memory of an allocation or of scratch, with what is known of its data. Recipes can make it outlive its
+/// allocation.
+struct Vessel : std::enable_shared_from_this<Vessel> {
+  Vessel(Extent extent, std::shared_ptr<Block> block) : extent(extent), block(std::move(block)) {}
+  ~Vessel();
+  Vessel(const Vessel&) = delete;
+  Vessel& operator=(const Vessel&) = delete;
+
+  /// From its block's drop until it has been remade in full.
+  [[nodiscard]] bool isDropped() const { return checksum != nullptr; }
+
+  const Extent extent;
+  /// Null if it is small.
+  const std::shared_ptr<Block> block;
+  /// Set unless the job has it. It gives the memory back, after the hook's own work on it.
+  std::function<void(const Fences& busy)> release;
+  Charge charge;
+
+  /// No launch has named it.
+  bool isFresh = false;
+  /// How many launches have, up to a limit.
+  std::uint8_t namings = UINT8_MAX;
+  /// How many launches that write to it are on their way to the driver.
+  int writers = 0;
+  /// Stands for the kernels that have written to it, in their order.
+  std::uint64_t kind = 0;
+  /// The job's launches that have written to it, and the hook's own work on it. Each must wait for the other.
+  Fences written;
+  Fences busy;
+
+  /// Its data, once an instruction has read or written that.
+  std::shared_ptr<Version> version;
+  std::size_t slot = Plan::kNoSlot;
+  /// Holds the checksum that was taken at its drop.
+  std::shared_ptr<Vessel> checksum;
+};
+
+/// An allocation's data between two writes. Only `Recipes` changes it.
+struct Version {
+  /// Null if it is nowhere. A dropped block is still its version's home.
+  [[nodiscard]] Vessel* vessel() const { return home != nullptr ? home : kept.get(); }
+  [[nodiscard]] bool isAtHand() const { return vessel() != nullptr && !vessel()->isDropped(); }
+
+  /// The live allocation whose data it is.
+  Vessel* home = nullptr;
+  /// Or else a freed allocation, or a copy, that is kept for its readers.
+  std::shared_ptr<Vessel> kept;
+  /// Null unless its recipe is whole: each input is at hand, or has a maker too.
+  std::shared_ptr<Instruction> maker;
+  /// As `Vessel::kind`.
+  std::uint64_t kind = 0;
+  std::vector<std::weak_ptr<Instruction>> readers;
+};
+
+inline Vessel::~Vessel() {
+  if (version) version->home = nullptr;
+  if (release) release(busy);
+}
+
+/// A launch that can be run again.
+struct Instruction {
+  struct Operand {
+    std::uint64_t id;
+    Extent extent;
+    std::size_t slot;
+    ShortList<std::uint32_t, 2> positions;
+    bool isBlock;
+    bool isWritten;
+    /// Null if it was fresh.
+    std::shared_ptr<Version> before;
+    /// Only for a block that has a recipe. If that was fresh, it was zeroed first.
+    std::weak_ptr<Version> after;
+  };
+
+  /// Ascends in the order of the job's launches.
+  std::uint64_t serial;
+  const std::string* name;
+  Command command;
+  std::vector<Operand> operands;
+  /// The length of the longest chain of instructions that ends in it.
+  std::size_t depth;
+};
+
+}  // namespace huvm

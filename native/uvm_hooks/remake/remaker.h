@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "job/allocations.h"
+#include "job/holds.h"
+#include "paging/limits.h"
+#include "remake/batch.h"
+#include "remake/sampler.h"
+
+namespace huvm {
+
+/// Drops the blocks that a plan suggests, if what it has seen for itself makes that safe, and remakes them before
+/// anything can miss them. docs/remaking.md explains the rules. Every call needs the paging mutex.
+class Remaker {
+ public:
+  Remaker(const Card& card, Ledger& ledger, Journal& journal, Pager& pager, const Limits& limits, Guide& guide,
+          Workbench& workbench)
+      : card_(card),
+        ledger_(ledger),
+        limits_(limits),
+        checksums_(card.context),
+        tools_{journal, pager, guide, workbench, checksums_} {}
+
+  /// A job that fits is not watched, unless it is being recorded. Once this is true it stays so.
+  [[nodiscard]] bool isWatching() const;
+  /// For while it is watching.
+  static const std::shared_ptr<Vessel>& vesselOf(const Allocation& allocation);
+  void allocated(const Allocation& allocation, const Guide::Berth& berth);
+  /// The memory goes with the vessel, which a recipe may keep.
+  void freed(Vessel& vessel);
+
+  /// Remaking releases the paging mutex, so launches take turns at it. A turn ends before the job's own call.
+  class Turn {
+   public:
+    Turn(Remaker& remaker, Lock& lock);
+    ~Turn() { remaker_.isTurnTaken_ = false; }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+
+   private:
+    Remaker& remaker_;
+  };
+  [[nodiscard]] bool isTurnTaken() const { return isTurnTaken_; }
+
+  // A watched launch goes through these, the first two in one turn. Its blocks are booked.
+  /// Runs the plan's errands, and remakes what the launch names. Gives the number of faults.
+  std::uint64_t restore(const Launch& launch, const Ticket& ticket, const Plan::Errands* errands, Lock& lock);
+  /// Works out what the launch writes, saves the recipes that this would harm, and remembers it if a recipe needs it.
+  void admit(const Launch& launch, Ticket& ticket, Lock& lock);
+  /// Just before the job's own call.
+  void begin(const Launch& launch, Ticket& ticket, Lock& lock);
+  /// It follows `admit` whatever fails, and may enqueue more work on the launch's blocks.
+  void finish(const Launch& launch, Ticket& ticket, bool isEnqueued, Lock& lock);
+
+  /// Before the job unloads kernels. It waits until no rerun is left that could need them.
+  void forgetKernels(Lock& lock);
+  void audit() const { recipes_.audit(); }
+
+ private:
+  [[nodiscard]] bool isPaused() const;
+  [[nodiscard]] bool mayDrop(const Vessel& vessel) const;
+  Stream& streamFor(const Launch& launch);
+  void runErrands(Stream& stream, const Plan::Errands& errands, Lock& lock);
+  void drop(Stream& stream, Vessel& vessel, Lock& lock);
+  void rehearse(Stream& stream, Vessel& vessel, Lock& lock);
+  // These give how many blocks they have remade.
+  std::size_t remake(Stream& stream, const Vessels& dropped, Lock& lock);
+  std::size_t remakeDependents(Stream& stream, const Version& version, Lock& lock);
+  std::size_t releaseKeptBlocks(Stream& stream, Lock& lock);
+  Recipes::Remembered remember(const Launch& launch, const std::vector<Operand>& operands, Lock& lock);
+  void overwrite(Stream& stream, Vessel& vessel, Lock& lock);
+
+  const Card& card_;
+  Ledger& ledger_;
+  const Limits& limits_;
+  Checksums checksums_;
+  const Batch::Tools tools_;
+  Writes writes_;
+  Sampler sampler_{tools_.workbench, checksums_, writes_};
+  Recipes recipes_;
+  /// Freed blocks that dropped ones still depend on. They are kept until the next launch.
+  std::deque<std::weak_ptr<Version>> keptBlocks_;
+  bool isTurnTaken_ = false;
+  /// Launches that may wait for a later one: those on their way to the driver, and how many others came since the last.
+  int waiters_ = 0;
+  std::uint64_t sinceWaiter_ = UINT32_MAX;
+};
+
+}  // namespace huvm

@@ -1,0 +1,100 @@
+#include "remake/workbench.h"
+
+#include "base/driver.h"
+
+namespace huvm {
+namespace {
+
+template <typename Enqueue>
+void enqueueUnlocked(const Stream& stream, Lock& lock, const Enqueue& enqueue) {
+  const CUstream handle = stream.handle();
+  const InContext scope(stream.context());
+  const Unlocked unlocked(lock);
+  check(enqueue(handle));
+}
+
+}  // namespace
+
+/// No limit is asked, since a remake must not fail. `Remaker` remembers nothing unless the limits leave room for this.
+std::shared_ptr<Vessel> Workbench::smallScratch(std::size_t bytes) {
+  std::optional<CUdeviceptr> address;
+  while (!(address = smallHeap_.take(bytes))) smallHeap_.grow();
+  const Extent extent{*address, bytes};
+  auto vessel = std::make_shared<Vessel>(extent, nullptr);
+  vessel->busy = smallHeap_.hazards();
+  vessel->charge = ledger_.charge(Account::smallScratch, bytes);
+  vessel->release = [this, extent](const Fences& busy) { smallHeap_.give(extent, busy); };
+  return vessel;
+}
+
+std::shared_ptr<Vessel> Workbench::blockScratch(std::size_t bytes, Range* planned) {
+  const std::shared_ptr<Block> block = pager_.open(roundUp(bytes, kGrainBytes), planned);
+  auto vessel = std::make_shared<Vessel>(Extent{block->range.address(), bytes}, block);
+  vessel->release = [this, block](const Fences&) {
+    Pager::book(*block);
+    Pager::free(*block);
+    pager_.unbook(*block);
+  };
+  return vessel;
+}
+
+void Workbench::run(Stream& stream, const Vessels& vessels, Lock& lock, const std::function<void()>& enqueue) {
+  std::vector<Access> accesses;
+  for (const auto& vessel : vessels) {
+    if (vessel->block) accesses.push_back({vessel->block, true}), Pager::book(*vessel->block);
+  }
+  // Part of the work may have been enqueued even if the rest has failed.
+  std::exception_ptr failure;
+  try {
+    const CUevent stall = stalls_.start(stream);
+    const Usher::Arrival arrival = usher_.bringIn(stream, accesses);
+    faults_ += arrival.faults;
+    usher_.settle(stream, accesses, lock);
+    for (const auto& vessel : vessels) stream.wait(vessel->written), stream.wait(vessel->busy);
+    stalls_.stop(stall, stream, arrival.waited);
+    const CUevent sampled = meter_.start(stream);
+    const CUevent timed = stopwatch_.start(stream);
+    enqueue();
+    stopwatch_.stopRemake(timed, stream);
+    meter_.stop(sampled, stream, true);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  try {
+    stream.advance();
+  } catch (const DriverError&) {
+    failure = std::current_exception();
+  }
+  work_.add(stream.tail());
+  for (const auto& vessel : vessels) vessel->busy.add(stream.tail());
+  for (const Access& access : accesses) {
+    Ranges::noteUse(access.block->range, stream.tail());
+    pager_.unbook(*access.block);
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Workbench::zero(const Stream& stream, Extent memory, Lock& lock) {
+  enqueueUnlocked(stream, lock,
+                  [&](CUstream on) { return driver().memsetD8Async(memory.address, 0, memory.bytes, on); });
+}
+
+void Workbench::copy(const Stream& stream, const Vessel& to, const Vessel& from, Lock& lock) {
+  enqueueUnlocked(stream, lock, [&](CUstream on) {
+    return driver().memcpyAsync(to.extent.address, from.extent.address, from.extent.bytes, on);
+  });
+}
+
+void Workbench::rerun(const Stream& stream, const Command& command, std::vector<char> arguments, Lock& lock) {
+  enqueueUnlocked(stream, lock, [&](CUstream on) { return command.enqueue(arguments.data(), on); });
+}
+
+Stream& Workbench::ownStream() {
+  if (ownStream_ != nullptr) return *ownStream_;
+  const InContext scope(card_.context);
+  CUstream handle = nullptr;
+  check(driver().streamCreate(&handle, CU_STREAM_NON_BLOCKING));
+  return *(ownStream_ = &Stream::open(card_.context, handle));
+}
+
+}  // namespace huvm

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "job/usher.h"
+#include "paging/small_heap.h"
+#include "remake/recipes.h"
+#include "transfer/meter.h"
+
+namespace huvm {
+
+/// Gives remaking its scratch, and takes its launches through the pager as the job's own go.
+class Workbench {
+ public:
+  Workbench(const Card& card, Ledger& ledger, Pager& pager, SmallHeap& smallHeap, Usher& usher, Stopwatch& stopwatch,
+            Meter& stalls)
+      : card_(card),
+        ledger_(ledger),
+        pager_(pager),
+        smallHeap_(smallHeap),
+        usher_(usher),
+        stopwatch_(stopwatch),
+        stalls_(stalls) {}
+
+  std::shared_ptr<Vessel> smallScratch(std::size_t bytes);
+  /// With the addresses of `planned`, or any.
+  std::shared_ptr<Vessel> blockScratch(std::size_t bytes, Range* planned);
+
+  /// Calls `enqueue` once the vessels are ready for work on the stream, and books them until it is back.
+  void run(Stream& stream, const Vessels& vessels, Lock& lock, const std::function<void()>& enqueue);
+  // These are for `enqueue`. A stream whose queue is full blocks its caller, so they release the lock.
+  static void zero(const Stream& stream, Extent memory, Lock& lock);
+  static void copy(const Stream& stream, const Vessel& to, const Vessel& from, Lock& lock);
+  static void rerun(const Stream& stream, const Command& command, std::vector<char> arguments, Lock& lock);
+
+  /// For work that no stream of the job's can take.
+  Stream& ownStream();
+  /// All that has been run so far.
+  [[nodiscard]] Fences work() const { return work_; }
+  /// Those of its launches, since this was last asked.
+  std::uint64_t takeFaults() { return std::exchange(faults_, 0); }
+  /// The GPU's time for them, as far as that has become known since this was last asked.
+  std::uint64_t harvestNs() { return meter_.harvest(); }
+
+ private:
+  const Card& card_;
+  Ledger& ledger_;
+  Pager& pager_;
+  SmallHeap& smallHeap_;
+  Usher& usher_;
+  Stopwatch& stopwatch_;
+  Meter& stalls_;
+  Meter meter_{16};
+  Stream* ownStream_ = nullptr;
+  Fences work_;
+  std::uint64_t faults_ = 0;
+};
+
+}  // namespace huvm

@@ -1,0 +1,153 @@
+// Dropping blocks and making them again, with the real hook and the real daemon's plans.
+import { join } from 'node:path';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { startDaemon } from '../../bench/daemon.js';
+import { countBetween, findSteps } from '../../bench/measure.js';
+import { emulatorEnvironment } from '../../src/emulator/index.js';
+import { listenForHooks } from '../../src/trace/recording.js';
+import { boot } from '../emulator/machine.js';
+import { scratchFile } from '../support/replays.js';
+import { hooked } from './support.js';
+import { train } from './training.js';
+
+const RIGHT = { wrong: 0, extraCounts: 0 };
+const ELEMENTWISE = '_ZN2at6native29vectorized_elementwise_kernel';
+
+/** The job needs about 230 MiB. */
+async function start(input: object, more: object = {}) {
+  const gpu = boot({ gpus: [{ memory: '1g' }] });
+  const folder = scratchFile('');
+  const [socket, recorder] = [join(folder, 'daemon'), join(folder, 'recorder')];
+  const daemon = await startDaemon({ socket, env: emulatorEnvironment(gpu.machine, join(folder, 'machine')) });
+  onTestFinished(() => daemon.stop('SIGKILL'));
+  let records = [];
+  const close = await listenForHooks(recorder, (recording) => (records = recording.records));
+  const env = hooked({
+    HUVM_SOCKET: socket,
+    HUVM_RECORDER: recorder,
+    HUVM_LOCKSTEP: '64',
+    HUVM_GPU_MEMORY: '160m',
+    HUVM_HOST_MEMORY: '1g',
+    ...more,
+  });
+  const job = gpu.start(train, { env, input });
+  const ended = Promise.all([job.ended, job.stderr]).then(async ([[status], stderr]) => {
+    await close();
+    const { from, to, ms } = findSteps(records).at(-2) ?? { from: 0, to: 0 };
+    return {
+      status,
+      stderr,
+      records,
+      steady: { ms, ...countBetween(records, from, to) },
+      all: countBetween(records, 0, Infinity),
+    };
+  });
+  return { ...job, daemon, ended };
+}
+
+async function run(input: object, more?: object) {
+  const job = await start(input, more);
+  return { result: await job.next(), ...(await job.ended) };
+}
+
+/** The names of the kernels that the hook, in the end, held to be repeatable. */
+function repeatableKernels(records): string[] {
+  const names = new Map(records.filter(({ type }) => type === 'kernel').map(({ kernel, name }) => [kernel, name]));
+  const latest = new Map(records.filter(({ type }) => type === 'launch').map((launch) => [launch.kernel, launch]));
+  return [...latest.values()].filter(({ repeatable }) => repeatable).map(({ kernel }) => names.get(kernel));
+}
+
+test('a steady step that remakes blocks is faster, and neither faults nor maps', async () => {
+  const [auto, off] = await Promise.all(
+    ['auto', 'off'].map((HUVM_RECOMPUTE) => run({}, { HUVM_RECOMPUTE, HUVM_RECORDER_TIMED: '1' })),
+  );
+  expect([auto.result, off.result]).toEqual([RIGHT, RIGHT]);
+  expect(auto.steady).toMatchObject({ faults: 0, mappingCalls: 0 });
+  expect(auto.steady.remadeBytes).toBeGreaterThan(0);
+  expect(auto.steady.ms).toBeLessThan(off.steady.ms);
+  expect(auto.stderr).toMatch(/; remade [\d.]+ MiB in about \d+ ms;/);
+  expect(off.all.reruns).toBe(0);
+});
+
+test.each([
+  ['a job that fits', { HUVM_GPU_MEMORY: '512m' }],
+  ['a lesser policy', { HUVM_POLICY: 'one-stage' }],
+])('%s learns nothing', async (_, env) => {
+  const { result, records } = await run({ steps: 6 }, env);
+  const launches = records.filter(({ type }) => type === 'launch');
+  expect(result).toEqual(RIGHT);
+  expect(launches.length).toBeGreaterThan(400);
+  expect(launches.filter(({ names, writes, repeatable }) => repeatable || writes.length < names.length)).toEqual([]);
+});
+
+describe.each([
+  ['a kernel has two outputs, as dropout has', { dropout: true }],
+  ["a kernel updates a small allocation, as batch norm's statistics are", { countsIn: 'card' }],
+  ['an elementwise kernel changes a block in place', { inPlace: ELEMENTWISE }],
+  ['a block is filled to a length that changes', { fillsPart: true }],
+  ['there are two backward passes', { retains: true }],
+  ['the optimizer steps during the backward pass', { updatesInBackward: true }],
+  ['an optimizer that has looked idle changes the inputs', { idleSteps: 12, upset: 'early update' }],
+  ['the inputs are freed', { upset: 'inputs freed' }],
+  ['an exception ends a step', { upset: 'exception' }],
+  ['a kernel is unloaded', { upset: 'unload' }],
+  ['a stream waits for a value', { upset: 'wait' }],
+])('when %s', (_, quirks) => {
+  test('blocks are remade, and right', async () => {
+    const { result, status, all } = await run(quirks);
+    expect({ ...result, status }).toEqual({ ...RIGHT, status: 0 });
+    expect(all.remadeBytes).toBeGreaterThan(0);
+  });
+});
+
+test('dropped blocks outlast their daemon', async () => {
+  const job = await start({ upset: 'pause' });
+  await job.next();
+  await job.daemon.stop('SIGKILL');
+  job.child.stdin.end();
+  expect(await job.next()).toEqual(RIGHT);
+  expect((await job.ended).all.remadeBytes).toBeGreaterThan(0);
+});
+
+/** A cubin that has nothing but sections of these names. */
+function cubin(...sections: string[]): number[] {
+  const names = ['.shstrtab', ...sections];
+  const image = Buffer.concat([Buffer.alloc(64 * (1 + names.length)), Buffer.from(`${names.join('\0')}\0`)]);
+  image.write('\x7fELF\x02');
+  image.writeUInt32LE(64, 40);
+  image.writeUInt32LE(64 + 2 ** 16 * names.length, 58);
+  image.writeUInt32LE(64 * (1 + names.length), 64 + 24);
+  names.forEach((_, index) => image.writeUInt32LE(names.slice(0, index).join('').length + index, 64 * (1 + index)));
+  return [...image];
+}
+
+test.each([
+  ['is from an image with no variables', { quickName: 'triton_', image: cubin('.text.k', '.nv.constant0.k') }, true],
+  ['has a __device__ variable', { quickName: 'triton_', image: cubin('.text.k', '.nv.global') }, false],
+  ['has a __constant__ variable', { quickName: 'triton_', image: cubin('.nv.constant3') }, false],
+  ['is of no known library', { quickName: 'own' }, false],
+  ['counts its launches in pinned memory', { quickName: '_ZN2at6native4norm', countsIn: 'pinned' }, false],
+  ['adds to a block, as index_add_ does', { inPlace: '_ZN2at6native19indexFuncLargeIndex' }, false],
+])('whether a kernel that %s is run again', async (_, quirks, isRepeatable) => {
+  const { result, records } = await run({ steps: 10, ...quirks });
+  expect(result).toEqual(RIGHT);
+  const name = quirks.inPlace ?? quirks.quickName;
+  expect(repeatableKernels(records).some((kernel) => kernel.startsWith(name))).toBe(isRepeatable);
+});
+
+test('a recipe that fails its rehearsal is never used', async () => {
+  const { result, records, status } = await run({ steps: 24, quickName: '_ZN2at6native6random' });
+  expect({ ...result, status }).toEqual({ ...RIGHT, status: 0 });
+  expect(records.some(({ type, bytes }) => type === 'remade' && bytes === 0)).toBe(true);
+  expect(repeatableKernels(records)).not.toContain('_ZN2at6native6random_huvm_replay');
+});
+
+test('a kernel that begins to write its input stops the job', async () => {
+  const job = await start(
+    { steps: 20, writesInputAfter: 130, keepsInputs: true, quickName: '_ZN2at6native5count' },
+    { HUVM_GPU_MEMORY: '200m' },
+  );
+  const { status, stderr } = await job.ended;
+  expect(stderr).toMatch(/stopping the job: _ZN2at6native\w+ did not do the same .*--recompute off/);
+  expect(status).toBe(70);
+});

@@ -1,0 +1,106 @@
+// A small network's training, made of the emulator's kernels, for the tests of remaking. It is sent to its process as
+// text (see test/emulator/machine.ts). Each layer has a slow kernel and then a quick one, whose output is worth dropping.
+export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
+  const { use, cu, get, words, read, peek, replayKernel, tell, pause, MiB } = gpu;
+  use();
+  const [BLOCK, PAGE] = [8 * MiB, MiB / 4];
+  const kernels = new Map();
+  let lastStamp = 2 ** 32 - 1;
+  let launches = 0;
+
+  const tensor = (bytes = BLOCK) => ({ address: get.MemAllocAsync(bytes, 0), bytes, stamp: 0 });
+  const free = (...tensors) => tensors.forEach(({ address }) => cu.MemFreeAsync(address, 0));
+  const reads = ({ address, bytes, stamp }) => [address, bytes, stamp, 0];
+  const writes = (to, stamp = lastStamp--) => [to.address, to.bytes, to.stamp, (to.stamp = stamp)];
+  /** As an elementwise kernel is given a tensor that it changes in place. */
+  const shows = ({ address }) => [address, 0, 0, 0];
+  function launch(name, ms, ...entries) {
+    if (!kernels.has(name)) kernels.set(name, replayKernel(`${name}_huvm_replay`, { hidesErrors: true, image }));
+    kernels.get(name).launch(0, ms, ...entries);
+  }
+  const image = quirks.image && Uint8Array.from(quirks.image);
+  const quick = quirks.quickName ?? '_ZN2at6native4norm';
+
+  const weights = Array.from({ length: layers }, () => tensor(2 * MiB));
+  const counter = quirks.countsIn === 'pinned' ? { address: get.MemHostAlloc(8, 0) } : tensor(8);
+  cu.MemcpyHtoD_v2(counter.address, words(0), 8);
+  for (const weight of weights) launch('_ZN2at6native4fill', 0.01, writes(weight));
+
+  function normalize(input, step) {
+    const [output, scale] = [tensor(), tensor(64)];
+    launch('_ZN2at6native6reduce', 0.01, writes(scale), reads(input));
+    // The pages beyond the length keep whatever the memory held.
+    if (quirks.fillsPart) output.bytes = step < 9 ? BLOCK : PAGE * (1 + ((7 * launches) % 31));
+    const entries = [writes(output), reads(input), reads(scale)];
+    // It then counts in its input, and the output is the same whatever it finds there.
+    const isLate = ++launches > quirks.writesInputAfter;
+    if (quirks.writesInputAfter) entries.unshift([input.address, 8, 0, isLate ? 1 : 0]);
+    if (isLate) entries[2][2] = input.stamp = 0;
+    const mask = quirks.dropout && tensor(2 * MiB);
+    if (mask) entries.push(writes(mask));
+    if (quirks.countsIn) launch(`${quick}_count`, 0.02, [counter.address, 8, 0, 1], ...entries);
+    else launch(quick, 0.02, ...entries);
+    if (quirks.inPlace) launch(quirks.inPlace, 0.01, writes(output), shows(output));
+    free(scale);
+    return mask ? [output, mask] : [output];
+  }
+
+  function forward(step) {
+    const saved = [];
+    for (const weight of weights) {
+      const [product, cast] = [tensor(), tensor(2 * MiB)];
+      launch('slow', 0.08, writes(product), ...(saved.at(-1)?.slice(0, 1).map(reads) ?? []));
+      launch('_ZN2at6native4cast', 0.005, writes(cast), reads(weight));
+      // This one is freed at once, so whatever is made from it needs scratch.
+      const biased = tensor();
+      launch('_ZN2at6native4bias', 0.01, writes(biased), reads(product), reads(cast));
+      saved.push([...normalize(biased, step), product]);
+      free(cast, ...(quirks.keepsInputs ? [] : [biased]));
+      if (quirks.keepsInputs) saved.at(-1).push(biased);
+    }
+    return saved;
+  }
+
+  // While the learning rate is 0, it writes the bytes that were there.
+  const update = (weight, step) =>
+    launch(
+      '_ZN2at6native9optimizer',
+      0.005,
+      writes(weight, step < (quirks.idleSteps ?? 0) ? weight.stamp : lastStamp--),
+    );
+
+  function backward(saved, step, retains = false) {
+    for (const [layer, tensors] of [...saved.entries()].reverse()) {
+      launch('back', 0.1, reads(weights[layer]), ...tensors.map(reads));
+      if (!retains) free(...tensors);
+      if (quirks.updatesInBackward && !retains) update(weights[layer], step);
+    }
+  }
+
+  for (let step = 0; step < steps; step++) {
+    const saved = forward(step);
+    const upset = step === steps - 2 ? quirks.upset : undefined;
+    if (upset === 'exception') {
+      free(...saved.flat().reverse());
+      continue;
+    }
+    if (upset === 'early update') weights.forEach((weight) => update(weight, step));
+    if (upset === 'inputs freed') for (const tensors of saved) free(tensors.pop());
+    if (upset === 'unload') {
+      cu.CtxSynchronize();
+      cu.ModuleUnload(kernels.get(quick).module);
+      kernels.set('unloaded', kernels.get(quick)).delete(quick);
+    }
+    if (upset === 'wait') cu.StreamWaitValue32_v2(0, kernels.get(quick).errors + 8, 0, 0);
+    if (upset === 'pause') (cu.CtxSynchronize(), tell(), pause());
+    if (quirks.retains) backward(saved, step, true);
+    backward(saved, step);
+    if (!quirks.updatesInBackward) weights.forEach((weight) => update(weight, step));
+    cu.CtxSynchronize();
+  }
+
+  const count =
+    quirks.countsIn === 'pinned' ? peek(counter.address) / 2 ** 32 : read(counter.address, 8).readUInt32LE(4);
+  const wrong = [...kernels.values()].reduce((total, kernel) => total + kernel.mismatches(), 0);
+  return { wrong, extraCounts: quirks.countsIn ? count - launches : 0 };
+}
