@@ -47,6 +47,8 @@ export function drawFor(seed: number): Draw {
   // A hook in lockstep has no thread to suspend the job with, and one that has hung up on garbage cannot resume it.
   const last = lockstep === 0 ? 'suspensions' : 'garbage';
   const odds = { plans: 2, errands: 2, leases: 2, budget: 3, 'host limit': 8, [last]: lockstep === 0 ? 2 : 3 };
+  const mischief = (Object.keys(odds) as Mischief[]).filter((kind) => dice.oneIn(odds[kind]));
+  const remakes = mischief.includes('errands');
   return {
     program: {
       threads: dice.pick([1, 2, 3, 4]),
@@ -57,14 +59,14 @@ export function drawFor(seed: number): Draw {
     hook: {
       gpuMemory: dice.pick([24, 40, 48, 48, 56, 56, 64]) * MiB,
       hostMemory: 384 * MiB,
-      policy: dice.pick(['full', 'full', 'full', 'full', 'full', 'one-stage', 'one-stage', 'demand-peer']),
+      policy: remakes ? 'full' : dice.pick(['full', 'full', 'one-stage', 'one-stage', 'demand-peer']),
       mode: dice.oneIn(16) ? dice.pick(['check', 'in-place'] as const) : 'paged',
-      recompute: dice.oneIn(6) ? 'off' : 'auto',
+      recompute: remakes || dice.oneIn(2) ? 'auto' : 'off',
       writeThrough: dice.oneIn(5),
       loopbackPeer: dice.oneIn(8) ? [16 * MiB] : undefined,
     },
     lockstep,
     fail: Array.from({ length: dice.below(4) }, () => failures(dice)).flat(),
-    mischief: (Object.keys(odds) as Mischief[]).filter((kind) => dice.oneIn(odds[kind])),
+    mischief,
   };
 }

@@ -24,6 +24,15 @@ type Check = (lab: Lab, jobs?: string[]) => Promise<Finding[]>[];
 
 const MODELS = ['resnet101', 'vgg16', 'gpt2', 'llama', 'bert'];
 
+/** For each job and oversubscription, the share of native speed that remaking is to reach. 0 only reports it. */
+const REMAKING_GOALS: Record<string, Record<number, number>> = {
+  resnet101: { 1.5: 0.95, 2: 0.88, 3: 0.8 },
+  gpt2: { 1.5: 0.87, 2: 0.7, 3: 0 },
+  llama: { 1.5: 0.88, 2: 0, 3: 0 },
+  vit: { 1.5: 0.88, 2: 0 },
+  vgg16: { 1.5: 0.75, 2: 0 },
+};
+
 const using = async (lab: Lab, names: string[], judge: (...runs: Run[]) => Finding[]): Promise<Finding[]> =>
   judge(...(await Promise.all(names.map((name) => lab.run(name)))));
 
@@ -64,9 +73,12 @@ function stepsToSteady({ periods, stepsMs, stepMs }: Run): number {
   return Math.max(stepsMs.length - 1 - clean, 1 + stepsMs.findLastIndex((ms) => ms > 1.25 * stepMs));
 }
 
+const mapsNothing = ({ name, periods }: Run): Finding =>
+  atMost(`${name}: mapping calls a step`, mean(periods.slice(-5).map((step) => step.mappingCalls)), 0);
+
 const steady = (run: Run, native: Run, limit: number): Finding[] => [
   atMost(`${run.name}: step / native`, run.stepMs / native.stepMs, limit),
-  atMost(`${run.name}: mapping calls a step`, mean(run.periods.slice(-5).map((step) => step.mappingCalls)), 0),
+  mapsNothing(run),
   atMost(`${run.name}: steps to get there`, stepsToSteady(run), 10),
 ];
 
@@ -105,8 +117,16 @@ async function prediction(lab: Lab, job: string, policy: 'demand' | 'full'): Pro
   ];
 }
 
+/** huvm gets the peak that checkpointing reaches as its budget. */
+async function againstCheckpointing(lab: Lab, job: string): Promise<Finding[]> {
+  const [native, rival] = await Promise.all([lab.run(nativeOf(job)), lab.run(`${job}:native:--checkpointing`)]);
+  const ratio = (native.heldBytes / rival.heldBytes).toFixed(3);
+  const run = await lab.run(`${job}:${ratio}:remake`);
+  return [atMost(`${job} at ${ratio}x: step / checkpointing's`, run.stepMs / rival.stepMs, job === 'gpt2' ? 1.03 : 1)];
+}
+
 export const CHECKS: Record<string, Check> = {
-  kernels: (lab) => [kernels(lab)],
+  kernels: (lab) => [kernels(lab, 'scan'), kernels(lab, 'checksum')],
   crowded: (lab) => [crowded(lab)],
   host: (lab) => [
     beside(lab, 'resnet101:1.5', (run, native) => [
@@ -140,6 +160,29 @@ export const CHECKS: Record<string, Check> = {
       (...runs) => [atMost('geometric mean', Math.exp(mean(runs.map((run) => Math.log(overBound(run))))), 1.3)],
     ),
   ],
+  remake: (lab, jobs = Object.keys(REMAKING_GOALS)) =>
+    jobs.flatMap((job) =>
+      Object.entries(REMAKING_GOALS[job] ?? { 1.5: 0 }).map(([ratio, goal]) =>
+        beside(lab, `${job}:${ratio}:remake`, (run, native) => [
+          (goal > 0 ? atLeast : note)(`${run.name}: share of native speed`, native.stepMs / run.stepMs, goal),
+          withinBudget(run, native),
+          mapsNothing(run),
+        ]),
+      ),
+    ),
+  checkpointing: (lab, jobs = ['resnet101', 'gpt2', 'llama']) => jobs.map((job) => againstCheckpointing(lab, job)),
+  identical: (lab, jobs = [...Object.keys(REMAKING_GOALS), 'vgg16-compiled']) =>
+    jobs.map((job) =>
+      using(
+        lab,
+        ['1.5:remake', 'native'].map((setting) => `${job}:${setting}:--deterministic:--digest:--steps=50`),
+        (run, native) => [
+          sameLosses(run, native),
+          holds(`${job}: final state bit-identical`, run.digest !== undefined && run.digest === native.digest),
+          atLeast(`${job}: MiB remade in its last step`, (run.periods.at(-1)?.remadeBytes ?? 0) / MiB, 1),
+        ],
+      ),
+    ),
   peer: (lab, jobs = MODELS) =>
     jobs.map((job) =>
       beside(lab, `${job}:1.5:loopback`, (run, native) => [

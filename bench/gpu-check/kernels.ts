@@ -1,4 +1,4 @@
-// Holds the emulator's stand-in for the hook's own kernel against the PTX that it stands for.
+// Holds the emulator's stand-ins for the hook's own kernels against the PTX that they stand for.
 import { isDeepStrictEqual } from 'node:util';
 import { loadMachine } from '../../src/emulator/index.js';
 import { UserError } from '../../src/errors.js';
@@ -7,17 +7,19 @@ import { type Finding, holds } from '../findings.js';
 import { type Site, Testbed } from '../testbed.js';
 import type { Lab } from './lab.js';
 
-/** What the scan kernel reports there, by case. */
-export async function scanReports(site: Site): Promise<Record<string, unknown>> {
-  const command = [process.execPath, script('bench/gpu-check/scan-cases.js')];
+export type Kernels = 'scan' | 'checksum';
+
+/** What those kernels report there, by case. */
+export async function kernelReports(which: Kernels, site: Site): Promise<Record<string, unknown>> {
+  const command = [process.execPath, script(`bench/gpu-check/${which}-cases.js`)];
   const { failure, lines } = await Testbed.with(site, (testbed) => testbed.run({ command }));
-  if (failure) throw new UserError(`the cases of the scan kernel ${failure}`);
+  if (failure) throw new UserError(`the cases of the ${which} kernel ${failure}`);
   return JSON.parse(lines[0]) as Record<string, unknown>;
 }
 
-export async function kernels(lab: Lab): Promise<Finding[]> {
-  const real = await lab.inTurn(() => scanReports({}));
-  const emulated = await scanReports({ machine: loadMachine('h200') });
+export async function kernels(lab: Lab, which: Kernels): Promise<Finding[]> {
+  const real = await lab.inTurn(() => kernelReports(which, {}));
+  const emulated = await kernelReports(which, { machine: loadMachine('h200') });
   return Object.entries(real).map(([name, report]) =>
     holds(`${name}, as emulated: ${JSON.stringify(report)}`, isDeepStrictEqual(report, emulated[name])),
   );

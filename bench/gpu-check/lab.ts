@@ -215,7 +215,15 @@ export class Lab {
     const loopbackPeer = spec.loopback === 'roomy' ? [roomy] : spec.loopback;
     return {
       ...job,
-      hook: { job: name, gpuMemory, loopbackPeer, policy: spec.policy, allocator: spec.keep ? 'keep' : 'auto' },
+      hook: {
+        job: name,
+        gpuMemory,
+        loopbackPeer,
+        policy: spec.policy,
+        allocator: spec.keep ? 'keep' : 'auto',
+        // Only then does a trace say what each launch writes.
+        recompute: spec.remake || spec.record ? 'auto' : 'off',
+      },
       listen: spec.record || spec.timeline ? 'timed' : spec.fits || spec.unheard ? undefined : 'plain',
     };
   }

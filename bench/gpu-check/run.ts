@@ -13,6 +13,8 @@ export interface Run {
   stderr: string;
   /** As the script printed them. Losses are in hex. */
   losses: string[];
+  /** Of the model and the optimizer in the end, if the script was asked for it. */
+  digest?: string;
   stepsMs: number[];
   /** The mean of the steady steps. */
   stepMs: number;
@@ -52,6 +54,7 @@ export function summarize({ failure, lines, stderr, recording }: Outcome): Omit<
     outOfMemory: /out.?of.?memory|ALLOC_FAILED/i.test(stderr),
     stderr: stderr.slice(-KEPT_LOG_LENGTH),
     losses: steps.map(({ loss }) => loss),
+    digest: lines.find((line) => line.startsWith('{"digest"')),
     stepsMs,
     stepMs: mean(stepsMs.slice(-steadySteps(steps.length))),
     heldBytes: steps.at(-1)?.heldBytes ?? 0,
@@ -68,6 +71,7 @@ export function describeRun({ name, failure, stepMs, stepsMs, boundMs, cardBytes
     `card ${formatSize(cardBytes)}`,
     last && `last period: ${last.faults} faults, ${last.mappingCalls} mappings`,
     last && `${formatSize(last.bytes.fromHost)} from host, ${formatSize(last.bytes.fromPeer)} from peers`,
+    last?.reruns && `${formatSize(last.remadeBytes)} remade by ${last.reruns} reruns`,
   ];
   const steps = stepsMs.slice(0, SHOWN_STEPS).map((ms) => ms.toFixed(0));
   return `${name}: ${facts.filter(Boolean).join(', ')}\n    steps ${steps.join(' ')}`;

@@ -8,6 +8,7 @@ export const JOBS: Record<string, string[]> = {
   resnet101: ['vision.py', 'resnet101', '--deterministic', '--steps=20'],
   vgg16: ['vision.py', 'vgg16', '--steps=18'],
   'vgg16-compiled': ['vision.py', 'vgg16', '--compile', '--steps=18'],
+  vit: ['vision.py', 'vit_l_16', '--batch=64', '--steps=18'],
   gpt2: ['text.py', 'gpt2', '--steps=16'],
   llama: ['text.py', 'llama', '--steps=16'],
   bert: ['text.py', 'bert', '--steps=72'],
@@ -35,6 +36,7 @@ export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loop
   ${POLICIES.join(', ')}
   loopback          a loopback peer with room for all overflow; loopback=1g,1g gives their sizes
   keep              --allocator keep
+  remake            --recompute auto; other runs have it off
   untimed           may share the GPU with other such runs
   unheard           keep none of the hook's records, which a long run has too many of
   timeline          also write a timeline
@@ -42,7 +44,18 @@ export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loop
   NAME=VALUE        an environment variable
   --flag[=value]    passed to the script`;
 
-const SWITCHES = ['native', 'record', 'fits', 'crowded', 'keep', 'untimed', 'unheard', 'timeline', 'again'] as const;
+const SWITCHES = [
+  'native',
+  'record',
+  'fits',
+  'crowded',
+  'keep',
+  'remake',
+  'untimed',
+  'unheard',
+  'timeline',
+  'again',
+] as const;
 
 export interface Spec extends Partial<Record<(typeof SWITCHES)[number], boolean>> {
   job: string;

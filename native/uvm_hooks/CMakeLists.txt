@@ -8,7 +8,7 @@ add_library(huvm-objects OBJECT ${sources})
 set_target_properties(huvm-objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(huvm-objects PUBLIC .)
 set_source_files_properties(sight/scanner.cpp PROPERTIES OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/sight/scan.ptx)
-set_source_files_properties(remake/checksums.cpp PROPERTIES OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/remake/checksums.ptx)
+set_source_files_properties(transfer/checksums.cpp PROPERTIES OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/transfer/checksums.ptx)
 # GCC 12 warns wrongly of an overlap in "text" + std::string.
 target_compile_options(huvm-objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 

@@ -44,7 +44,14 @@ class Rewriter {
     private readonly original: Step,
     private readonly flow: Flow,
   ) {
-    const blocks = original.blocks.map(({ bytes, dies, offset }): Block => ({ bytes, uses: [], dies, offset }));
+    const blocks = original.blocks.map(({ bytes, dies, offset, writes }): Block => ({
+      bytes,
+      uses: [],
+      dies,
+      offset,
+      // From here on it only matters whether a block is ever written.
+      writes: writes?.length === 0 ? [] : undefined,
+    }));
     this.result = { step: { seconds: [], blocks }, times: [], errands: [], withRecipe: new Set() };
     this.uses = blocks.map(() => ({ now: [], next: [] }));
   }

@@ -13,6 +13,8 @@ export interface Trip {
   block: number;
   piece: number;
   bytes: number;
+  /** No launch writes to its block, so the host can keep its copy from one trip to the next. */
+  clean: boolean;
   /** The launch after its last use. */
   leaves: number;
   /** The launch that needs its bytes of the frame. */
@@ -77,7 +79,16 @@ export function findTrips(step: Step, placements: readonly Placement[], frameByt
     if (piece.dies <= at) return;
     const { block, index, begin } = piece;
     const ends = Math.min(piece.dies, end);
-    piece.trip = { block, piece: index, bytes: piece.end - begin, leaves: tenancy.freeAt, displacedAt: at, ends };
+    const clean = step.blocks[block].writes?.length === 0;
+    piece.trip = {
+      block,
+      piece: index,
+      bytes: piece.end - begin,
+      clean,
+      leaves: tenancy.freeAt,
+      displacedAt: at,
+      ends,
+    };
     result.trips.push((tenancy.trip = piece.trip));
   };
 

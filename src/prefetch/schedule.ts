@@ -11,6 +11,8 @@ import { CARD, FIRST_DONOR, HOST, type Place } from '../protocol/records.js';
 const LEAD_SECONDS = 0.003;
 /** What a copy costs beyond its bytes. */
 const COPY_SECONDS = 5e-6;
+/** What it costs to find that the host's copy of a piece is still true. */
+const SPARED_SECONDS = 20e-6;
 
 export interface Schedule {
   /** For each launch, the moves to start before it, in order. */
@@ -102,7 +104,8 @@ export function scheduleMoves(seconds: readonly number[], trips: Trips, tiers: T
   };
   const start = (lane: Lane, task: Task, { trip, inbound }: NonNullable<Task['copy']>): void => {
     lane.busy = true;
-    running.push({ task, lane, end: now + COPY_SECONDS + trip.bytes / lane.rate });
+    const isSpared = trip.clean && lane.route[0] === HOST;
+    running.push({ task, lane, end: now + (isSpared ? SPARED_SECONDS : COPY_SECONDS + trip.bytes / lane.rate) });
     while (launchEnds[lead] < now - LEAD_SECONDS) lead++;
     lane.at = task.at = Math.max(task.at, lane.at, lead);
     if (Math.floor((inbound ? trip.ends : trip.leaves) / period) !== STEADY_LAP) return;

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { scanReports } from '../../bench/gpu-check/kernels.js';
+import { kernelReports } from '../../bench/gpu-check/kernels.js';
 import { parseHexFloat } from '../../bench/gpu-check/run.js';
 import { loadMachine } from '../../src/emulator/index.js';
 import { script } from '../../src/paths.js';
@@ -59,7 +59,7 @@ test("Python's hex floats are read exactly", () => {
 
 test("the emulator's scan kernel reports what the PTX does on a card", async () => {
   const [quiet, block] = [{ hits: 0, misses: 0, alarm: 0, killsContext: false, sum: 0 }, 2 ** 26];
-  expect(await scanReports({ machine: loadMachine('h200') })).toEqual({
+  expect(await kernelReports('scan', { machine: loadMachine('h200') })).toEqual({
     'no words': quiet,
     'the first and the last word': { ...quiet, hits: 2, sum: 2 * block + 1 },
     'the ends of the space': { ...quiet, hits: 2, misses: 2, sum: 2 ** 35 - 1 },
@@ -68,5 +68,32 @@ test("the emulator's scan kernel reports what the PTX does on a card", async () 
     'more hits than fit': { ...quiet, hits: 70_000, sum: 65_536 * block },
     'a guard with nothing to say': quiet,
     'a guard that fires': { ...quiet, alarm: 7, killsContext: true },
+  });
+});
+
+/** The sum as checksums_abi.h defines it, of the words that the cases use. */
+function checksumOf(pairs: number): string[] {
+  const word = (value: bigint) => BigInt.asUintN(64, value);
+  let [low, high] = [0n, 0n];
+  for (let index = 0n; index < 2 * pairs; index++) {
+    const counter = word(0xfedcba9876543210n + index * 0x9e3779b97f4a7c15n);
+    const product =
+      word((2n * index + 1n) ** 5n * 0x2545f4914f6cdd1dn) *
+      (word((counter ^ (counter >> 32n)) * 0xd6e8feb86659fd93n) | 1n);
+    [low, high] = [word(low + product), word(high + (product >> 64n))];
+  }
+  return [low.toString(16), high.toString(16)];
+}
+
+test("the emulator's checksum kernels do what their interface says", async () => {
+  expect(await kernelReports('checksum', { machine: loadMachine('h200') })).toEqual({
+    'a sum of one pair': checksumOf(1),
+    'a sum of more pairs than threads': checksumOf(70_001),
+    'sums of very different sizes': [2, 16_384, 257].flatMap(checksumOf),
+    'a comparison': { results: [0, 8, 9], killsContext: false },
+    'a comparison that would hold its stream, of equals': { results: [0], killsContext: false },
+    'a copy that is not needed': { wordsCopied: 0 },
+    'a copy that is needed': { wordsCopied: 20_002 },
+    'a comparison that holds its stream': { results: [0, 8], killsContext: true },
   });
 });

@@ -35,6 +35,13 @@ void sum(std::uint64_t seed, const SumArguments::Entry& entry, const Context& co
   });
 }
 
+bool areEqual(const Context& context, CUdeviceptr one, CUdeviceptr other) {
+  std::array<Checksum, 2> both;
+  update(context, one, [&](const Checksum& checksum) { both[0] = checksum; });
+  update(context, other, [&](const Checksum& checksum) { both[1] = checksum; });
+  return both[0] == both[1];
+}
+
 Work brief(const Context& context) {
   Work work;
   work.engine = computeEngine(context.gpu);
@@ -66,10 +73,7 @@ Work compareWork(const CompareArguments& arguments, const Context& context) {
   work.effect = [arguments, &context] {
     bool differs = false;
     for (const CompareArguments::Entry& entry : std::span(arguments.entries).first(arguments.count)) {
-      std::array<Checksum, 2> both;
-      update(context, entry.one, [&](const Checksum& checksum) { both[0] = checksum; });
-      update(context, entry.other, [&](const Checksum& checksum) { both[1] = checksum; });
-      if (both[0] == both[1]) continue;
+      if (areEqual(context, entry.one, entry.other)) continue;
       // The result is in pinned memory, which the CPU can use.
       touch({context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, false}, entry.result, sizeof entry.word,
             [](Memory&, std::size_t, std::size_t) {});
@@ -77,6 +81,25 @@ Work compareWork(const CompareArguments& arguments, const Context& context) {
       differs = true;
     }
     if (differs && arguments.holds != 0) throw Refusal{CUDA_ERROR_LAUNCH_FAILED, "the hook has raised an alarm"};
+  };
+  return work;
+}
+
+Work copyWork(const CopyArguments& arguments, const Context& context) {
+  require((arguments.to | arguments.from) % sizeof(Checksum) == 0, "the memory is not aligned");
+  Work work = brief(context);
+  work.effect = [arguments, &context] {
+    if (areEqual(context, arguments.one, arguments.other)) return;
+    CUdeviceptr to = arguments.to;
+    touch({context, CU_MEM_ACCESS_FLAGS_PROT_READ, false}, arguments.from, arguments.pairs * sizeof(Checksum),
+          [&](Memory& source, std::size_t from, std::size_t bytes) {
+            touch({context, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, false}, to, bytes,
+                  [&](Memory& target, std::size_t offset, std::size_t part) {
+                    target.storage.copy(offset, source.storage, from, part);
+                    from += part;
+                  });
+            to += bytes;
+          });
   };
   return work;
 }

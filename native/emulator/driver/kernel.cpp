@@ -13,9 +13,17 @@ constexpr std::array<Parameter, 4> kReplayParameters{{
     {offsetof(ReplayArguments, count), sizeof(ReplayArguments::count)},
     {offsetof(ReplayArguments, entries), sizeof(ReplayArguments::entries)},
 }};
-constexpr std::array<Parameter, 1> kScanParameters{{{0, sizeof(ScanArguments)}}};
-constexpr std::array<Parameter, 1> kSumParameters{{{0, sizeof(SumArguments)}}};
-constexpr std::array<Parameter, 1> kCompareParameters{{{0, sizeof(CompareArguments)}}};
+
+/// Each of the hook's own kernels has one parameter. Null for any other name.
+const Parameter* ownParameter(const std::string& name) {
+  static constexpr std::array<std::pair<const char*, Parameter>, 4> kOwn{
+      {{kScanKernel, {0, sizeof(ScanArguments)}},
+       {kSumKernel, {0, sizeof(SumArguments)}},
+       {kCompareKernel, {0, sizeof(CompareArguments)}},
+       {kCopyKernel, {0, sizeof(CopyArguments)}}}};
+  const auto* found = std::ranges::find_if(kOwn, [&](const auto& own) { return name == own.first; });
+  return found != kOwn.end() ? &found->second : nullptr;
+}
 
 bool isReplay(const std::string& name) { return name.find(kReplayKernel) != std::string::npos; }
 
@@ -37,14 +45,12 @@ const void* bufferIn(void** extra, std::size_t expectedBytes) {
 }  // namespace
 
 std::span<const Parameter> parametersOf(const std::string& kernel) {
-  if (kernel == kScanKernel) return kScanParameters;
-  if (kernel == kSumKernel) return kSumParameters;
-  if (kernel == kCompareKernel) return kCompareParameters;
+  if (const Parameter* own = ownParameter(kernel)) return {own, 1};
   return kReplayParameters;
 }
 
 void* lookUp(Code& parent, const std::string& name, Context* context) {
-  if (!isReplay(name) && name != kScanKernel && name != kSumKernel && name != kCompareKernel) {
+  if (!isReplay(name) && ownParameter(name) == nullptr) {
     say("cannot run the kernel %s: only memory calls, copies and %s are emulated", name.c_str(), kReplayKernel);
     throw Refusal{CUDA_ERROR_NOT_FOUND, "no such kernel"};
   }
@@ -87,6 +93,7 @@ Work Kernel::work(const Context& context) const {
   if (name_ == kScanKernel) return scanWork(arguments_.scan, context);
   if (name_ == kSumKernel) return sumWork(arguments_.sum, context);
   if (name_ == kCompareKernel) return compareWork(arguments_.compare, context);
+  if (name_ == kCopyKernel) return copyWork(arguments_.copy, context);
   return replayWork(name_, arguments_.replay, context);
 }
 

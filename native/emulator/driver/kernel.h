@@ -37,6 +37,7 @@ class Kernel {
     ScanArguments scan;
     SumArguments sum;
     CompareArguments compare;
+    CopyArguments copy;
   } arguments_{};
   std::size_t argumentBytes_;
   std::array<void*, 5> pointers_{};

@@ -36,6 +36,8 @@ void checkPiece(const Machinery& parts, const Piece& piece) {
   }
   ensure(piece.state() != Piece::State::away || piece.backing(), "a piece that is away has a backing");
   ensure(piece.state() != Piece::State::empty || !piece.backing(), "an empty piece has no backing");
+  ensure(piece.formerBacking().empty() || piece.state() == Piece::State::onCard,
+         "only a piece on the card alone has a former backing");
   ensure((piece.state() == Piece::State::dropped) == block.isDropped(), "a block is dropped as a whole");
   ensure(!block.isDropped() || !(piece.hasFrame() || piece.backing()), "a dropped piece holds no memory");
   if (!piece.hasFrame()) return;
@@ -59,6 +61,7 @@ Census checkBlocks(const Machinery& parts) {
     for (const Piece& piece : block->pieces) {
       checkPiece(parts, piece);
       census.add(piece.backing(), piece.bytes());
+      if (!piece.formerBacking().empty()) census.add({kHost, piece.formerBacking()}, piece.bytes());
     }
     const std::size_t inFrames = std::ranges::count_if(block->pieces, &Piece::hasFrame);
     census.piecesInFrames += inFrames;

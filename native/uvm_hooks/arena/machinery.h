@@ -25,7 +25,9 @@ struct Machinery {
   Journal journal;
   Stopwatch stopwatch{card.context, journal};
   Meter stalls{64};
-  Tiers tiers{card, ledger, journal, stopwatch};
+  Checksums checksums{card.context};
+  Seals seals{checksums};
+  Tiers tiers{card, ledger, journal, stopwatch, seals};
   Frames frames{card, ledger};
   Ranges ranges{card, frames};
   Pieces pieces{frames, tiers};
@@ -37,7 +39,8 @@ struct Machinery {
   Suspension suspension{card, ledger, tiers, frames, ranges, pieces, pager, leases, limits};
   Usher usher{journal, leases, pager};
   Workbench workbench{card, ledger, pager, smallHeap, usher, stopwatch, stalls};
-  Remaker remaker{card, ledger, journal, pager, limits, guide, workbench};
+  Judge judge{card.context, checksums, seals};
+  Remaker remaker{card, ledger, limits, {journal, pager, guide, workbench, judge}};
   Holds holds;
   Allocations allocations;
 };

@@ -40,6 +40,7 @@ bool Steward::tidy(Time now) {
   counters.remakeNs += parts_.workbench.harvestNs();
   parts_.leases.tidy(now);
   parts_.tiers.tidy(now);
+  parts_.pager.tidy();
   bool more = suspension.advance(now);
   parts_.limits.setSuspended(suspension.isHeld());
   if (!suspension.isHeld()) {

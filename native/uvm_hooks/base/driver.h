@@ -41,6 +41,7 @@ namespace huvm {
        (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void**, void**)) \
   CALL(launchKernelEx, cuLaunchKernelEx, (const CUlaunchConfig*, CUfunction, void**, void**)) \
   CALL(memAddressReserve, cuMemAddressReserve, (CUdeviceptr*, std::size_t, std::size_t, CUdeviceptr, unsigned long long)) \
+  CALL(memAlloc, cuMemAlloc_v2, (CUdeviceptr*, std::size_t)) \
   CALL(memCreate, cuMemCreate, (CUmemGenericAllocationHandle*, std::size_t, const CUmemAllocationProp*, unsigned long long)) \
   CALL(memGetInfo, cuMemGetInfo_v2, (std::size_t*, std::size_t*)) \
   CALL(memHostAlloc, cuMemHostAlloc, (void**, std::size_t, unsigned)) \

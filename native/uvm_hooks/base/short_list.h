@@ -22,6 +22,7 @@ class ShortList {
     size_ = 0;
   }
 
+  [[nodiscard]] std::size_t size() const { return size_ + long_.size(); }
   [[nodiscard]] bool empty() const { return begin() == end(); }
   [[nodiscard]] const Item* begin() const { return long_.empty() ? short_.data() : long_.data(); }
   [[nodiscard]] const Item* end() const { return begin() + size_ + long_.size(); }

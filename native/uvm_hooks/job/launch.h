@@ -18,6 +18,7 @@ constexpr Site kNoSite = 0;
 
 /// A position is where in a `Command`'s arguments an address is. This is for one that is found in memory.
 constexpr std::uint32_t kNoPosition = UINT32_MAX;
+using Positions = ShortList<std::uint32_t, 2>;
 
 /// An address that a launch is given.
 struct Pointer {
@@ -90,15 +91,16 @@ struct Sample;
 struct Operand {
   std::uint64_t id;
   std::shared_ptr<Vessel> vessel{};
-  ShortList<std::uint32_t, 2> positions{};
+  Positions positions{};
   /// Some pointer to it is not among the arguments.
   bool isIndirect = false;
   /// Each pointer to it is an aligned word of the arguments that lies inside it, so other memory can take its place.
   bool isMovable = true;
   /// As far as the call itself says.
   bool mayWrite = false;
-  /// As far as has been learnt.
+  /// As far as has been learnt. A recipe must count a doubt as a write, and a former backing need not.
   bool isWritten = true;
+  bool isLikelyWritten = true;
 
   void add(const Pointer& pointer, Extent extent) {
     const bool isArgument = pointer.position != kNoPosition;

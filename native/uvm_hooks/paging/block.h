@@ -45,6 +45,8 @@ class Piece {
   [[nodiscard]] bool hasFrame() const { return frame_ != kNoFrame; }
   [[nodiscard]] FrameId frame() const { return frame_; }
   [[nodiscard]] const Backing& backing() const { return cargo_.backing; }
+  /// Only a piece that is `onCard` can have one.
+  [[nodiscard]] const std::vector<Extent>& formerBacking() const { return cargo_.former; }
   [[nodiscard]] const Fences& unconfirmed() const { return cargo_.unconfirmed; }
   [[nodiscard]] std::size_t bytes() const { return end - begin; }
 
@@ -59,6 +61,8 @@ class Piece {
   FrameId frame_ = kNoFrame;
   bool hasData_ = false;
   bool dropped_ = false;
+  /// It has been written to since it was last fetched, and so probably will be again.
+  bool changes_ = false;
   Cargo cargo_;
 };
 
@@ -139,6 +143,7 @@ class Residence {
   Fences pending_;
   std::uint64_t lastUse_ = 0;
   bool settled_ = false;
+  bool hasBeenSaved_ = false;
   std::size_t piecesInFrames_ = 0;
   /// Its entry in the list of `Pieces`, while any piece has a frame.
   std::list<Block*>::iterator recency_;
@@ -146,7 +151,7 @@ class Residence {
 
 class Block : public Residence {
  public:
-  Block(Range& range, std::size_t bytes, std::size_t frameBytes) : range(range) {
+  Block(Range& range, std::size_t bytes, std::size_t frameBytes) : range(range), isPassing(!range.planned().empty()) {
     pieces.reserve(range.windows().size());
     for (std::size_t begin = range.offset; bytes > 0; begin = 0) {
       bytes -= pieces.emplace_back(*this, pieces.size(), begin, std::min(begin + bytes, frameBytes)).bytes();
@@ -160,6 +165,8 @@ class Block : public Residence {
   [[nodiscard]] const Window& windowOf(const Piece& piece) const { return range.windows()[piece.index]; }
 
   Range& range;
+  /// A plan expects it to be freed within its step.
+  const bool isPassing;
   std::vector<Piece> pieces;
 
  private:

@@ -91,7 +91,7 @@ void Pager::settle(const Access& access, Lock& lock) {
   if (block.isSettled()) return;
   for (Piece& piece : block.pieces) {
     Pieces::fill(piece);
-    if (access.mayWrite) pieces_.releaseBacking(piece);
+    if (access.mayWrite) pieces_.doubtBacking(piece);
   }
   const auto showsOther = [&](const Piece& piece) {
     return block.windowOf(piece).state(piece) == Window::State::showsOther;
@@ -140,7 +140,7 @@ void Pager::move(Piece& piece, Place to) {
   } else if (piece.state() == State::onCard) {
     // A launch that is not enqueued yet may still write to a booked block.
     if (!canMove(piece.block)) return;
-    if (const auto place = tiers_.makeRoomAnywhere(piece.bytes(), to)) writeBack(piece, *place);
+    if (const auto place = findRoom(piece, to)) writeBack(piece, *place);
   } else if (to == kHost && from >= kFirstDonor) {
     const bool needsCopy = piece.backing().mirror.empty();
     if (!needsCopy || (!tiers_.donorAt(from).busy && tiers_.makeRoom(kHost, piece.bytes()))) pieces_.unstage(piece);
@@ -152,7 +152,7 @@ void Pager::move(Piece& piece, Place to) {
 
 void Pager::moveOut(Piece& piece) {
   if (!piece.hasFrame() || !canMove(piece.block)) return;
-  if (piece.state() != State::onCard || tiers_.makeRoomAnywhere(piece.bytes())) evict(piece);
+  if (piece.state() != State::onCard || findRoom(piece)) evict(piece);
 }
 
 void Pager::drop(Block& block) {
@@ -160,6 +160,15 @@ void Pager::drop(Block& block) {
   pieces_.drop(block);
   ++exposures_;
   hasEvicted_ = true;
+}
+
+void Pager::tidy() {
+  if (!std::exchange(mayHaveKept_, tiers_.mayKeep()) || tiers_.mayKeep()) return;
+  for (Block* block : pieces_.byRecency()) {
+    for (Piece& piece : block->pieces) {
+      if (!piece.formerBacking().empty()) pieces_.releaseBacking(piece);
+    }
+  }
 }
 
 void Pager::keepRoom() {
@@ -170,7 +179,7 @@ void Pager::keepRoom() {
     for (Piece& piece : block->pieces) {
       if (!piece.hasFrame()) continue;
       if (piece.state() == State::onCard) {
-        const std::optional<Place> place = tiers_.makeRoomAnywhere(piece.bytes());
+        const std::optional<Place> place = findRoom(piece);
         if (!place) return;
         writeBack(piece, *place);
       }
@@ -255,7 +264,7 @@ void Pager::clear(FrameId frame, std::size_t begin, std::size_t end) {
 
 void Pager::evict(Piece& piece) {
   noteShortage();
-  if (piece.state() == State::onCard) writeBack(piece, makeRoom(piece.bytes()));
+  if (piece.state() == State::onCard) writeBack(piece, makeRoom(piece));
   pieces_.leave(piece);
   ++exposures_;
   hasEvicted_ = tight_ = needsRoom_ = true;
@@ -267,8 +276,14 @@ void Pager::writeBack(Piece& piece, Place to) {
   pieces_.writeBack(piece, to);
 }
 
-Place Pager::makeRoom(std::size_t bytes) {
-  if (const auto place = tiers_.makeRoomAnywhere(bytes)) return *place;
+std::optional<Place> Pager::findRoom(const Piece& piece, std::optional<Place> wanted) {
+  if (!piece.formerBacking().empty() && wanted.value_or(kHost) == kHost) return kHost;
+  return tiers_.makeRoomAnywhere(piece.bytes(), wanted);
+}
+
+Place Pager::makeRoom(const Piece& leaving) {
+  if (const auto place = findRoom(leaving)) return *place;
+  const std::size_t bytes = leaving.bytes();
   // Copies that were written back ahead of need can be made again.
   for (Block* block : pieces_.byRecency()) {
     for (Piece& piece : block->pieces) {

@@ -52,6 +52,10 @@ class Pager {
   void drop(Block& block);
   /// Writes the least recently used pieces back ahead of need, so that the next fault does not wait for that.
   void keepRoom();
+  /// See `Pieces::noteWrite`.
+  void noteWrite(Block& block) { pieces_.noteWrite(block); }
+  /// Releases the former backings once the host is short of room.
+  void tidy();
   /// A whole free frame, at the cost of whatever must leave it.
   FrameId emptyFrame();
   /// Evicts what is in a frame, and takes it out of use.
@@ -80,7 +84,8 @@ class Pager {
   void clear(FrameId frame, std::size_t begin, std::size_t end);
   void evict(Piece& piece);
   void writeBack(Piece& piece, Place to);
-  Place makeRoom(std::size_t bytes);
+  std::optional<Place> findRoom(const Piece& piece, std::optional<Place> wanted = {});
+  Place makeRoom(const Piece& leaving);
 
   const Card& card_;
   const Ledger& ledger_;
@@ -94,6 +99,7 @@ class Pager {
   bool hasEvicted_ = false;
   bool tight_ = false;
   bool needsRoom_ = false;
+  bool mayHaveKept_ = false;
 };
 
 }  // namespace huvm

@@ -29,6 +29,7 @@ void Pieces::fill(Piece& piece) {
 void Pieces::writeBack(Piece& piece, Place to) {
   ensure(piece.state() == State::onCard, "only a piece that is on the card alone is written back");
   piece.block.settled_ = false;
+  piece.block.hasBeenSaved_ = true;
   piece.cargo_.busy.add(piece.block.range.used());
   tiers_.save(piece.cargo_, extentOf(piece), to);
 }
@@ -39,7 +40,23 @@ void Pieces::leave(Piece& piece) {
 }
 
 void Pieces::releaseBacking(Piece& piece) {
-  if (piece.state() == State::backed) tiers_.release(piece.cargo_);
+  if (piece.hasFrame()) tiers_.release(piece.cargo_);
+}
+
+void Pieces::doubtBacking(Piece& piece) {
+  if (piece.state() != State::backed) return;
+  if (!looksConstant(piece)) return tiers_.release(piece.cargo_);
+  tiers_.keep(piece.cargo_, extentOf(piece));
+  // A change that the launch made under a checksum or a copy could go unseen.
+  if (!piece.formerBacking().empty()) piece.block.pending_.add(piece.cargo_.busy);
+}
+
+void Pieces::noteWrite(Block& block) {
+  if (!block.hasBeenSaved_) return;
+  for (Piece& piece : block.pieces) {
+    piece.changes_ = true;
+    if (!piece.formerBacking().empty()) tiers_.release(piece.cargo_);
+  }
 }
 
 void Pieces::reload(Piece& piece) {
@@ -76,7 +93,8 @@ void Pieces::touch(Block& block) {
 }
 
 void Pieces::load(Piece& piece) {
-  if (piece.backing()) tiers_.load(piece.cargo_, extentOf(piece));
+  if (piece.backing()) tiers_.load(piece.cargo_, extentOf(piece), looksConstant(piece));
+  piece.changes_ = false;
   piece.block.pending_.add(piece.cargo_.busy);
 }
 

@@ -24,12 +24,17 @@ class Pieces {
   void enter(Piece& piece, FrameId frame);
   /// For a piece with a frame, which something may now write to.
   static void fill(Piece& piece);
-  /// There must be room in that place.
+  /// As `Tiers::save`.
   void writeBack(Piece& piece, Place to);
   /// It must be `backed` or `empty`.
   void leave(Piece& piece);
-  /// Does nothing unless it is `backed`.
+  /// Does nothing unless it has a frame. It releases a former backing too.
   void releaseBacking(Piece& piece);
+  /// The same, for a launch that is about to use it. If that will probably only read it, the backing becomes a former
+  /// one.
+  void doubtBacking(Piece& piece);
+  /// For a block that a launch is likely to write to, so that its former backings are of no more use.
+  void noteWrite(Block& block);
   /// Like `enter`, for a `backed` piece whose frame has lost its contents.
   void reload(Piece& piece);
   /// Makes every piece `empty`. The block's last uses must be in its range's fences.
@@ -54,6 +59,7 @@ class Pieces {
   [[nodiscard]] const std::list<Block*>& byRecency() const { return recency_; }
 
  private:
+  [[nodiscard]] static bool looksConstant(const Piece& piece) { return !piece.changes_ && !piece.block.isPassing; }
   void load(Piece& piece);
   void vacate(Piece& piece);
   [[nodiscard]] Extent extentOf(const Piece& piece) const;

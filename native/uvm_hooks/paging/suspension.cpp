@@ -89,7 +89,8 @@ void Suspension::save() {
       if (!isOnCard(piece)) continue;
       // Saving all is cheap, and spares a job that fits any trust in what the hook sees.
       Pieces::fill(piece);
-      if (piece.state() == Piece::State::onCard) pieces_.writeBack(piece, onHost(piece.bytes()));
+      if (piece.state() == Piece::State::onCard)
+        pieces_.writeBack(piece, piece.formerBacking().empty() ? onHost(piece.bytes()) : kHost);
     }
   }
   for (FrameId frame = 0; frame < frames_.count(); ++frame) {

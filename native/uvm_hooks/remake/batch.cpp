@@ -35,9 +35,9 @@ void Batch::rehearse(const std::shared_ptr<Vessel>& block, std::function<void(bo
   gather(*block->version);
   runAll(lock);
   tools_.workbench.run(stream_, {block, checksums_}, lock, [&] {
-    tools_.checksums.take(stream_, {{block->extent, checksumAt(real)}}, lock);
+    tools_.judge.take(stream_, {{block->extent, checksumAt(real)}}, lock);
     const auto tell = [verdict = std::move(verdict)](const std::vector<bool>& differs) { verdict(!differs[0]); };
-    tools_.checksums.ask(stream_, {{checksumAt(real), checksumAt(copy)}}, tell, lock);
+    tools_.judge.ask(stream_, {{checksumAt(real), checksumAt(copy)}}, tell, lock);
   });
 }
 
@@ -79,7 +79,7 @@ void Batch::runAll(Lock& lock) {
     for (const auto& [id, output] : outputs_) {
       if (output.expected) compared.push_back(output.expected);
     }
-    tools_.workbench.run(stream_, compared, lock, [&] { tools_.checksums.insist(stream_, mustMatch_, lock); });
+    tools_.workbench.run(stream_, compared, lock, [&] { tools_.judge.insist(stream_, mustMatch_, lock); });
   } catch (...) {
     for (const auto& home : homes_) {
       if (home->isDropped()) tools_.pager.drop(*home->block);
@@ -129,9 +129,9 @@ void Batch::runOne(std::size_t index, Lock& lock) {
   tools_.workbench.run(stream_, vessels, lock, [&] {
     for (const Extent extent : zeroed) Workbench::zero(stream_, extent, lock);
     for (const auto& [to, from] : copies) Workbench::copy(stream_, *to, *from, lock);
-    tools_.checksums.take(stream_, before, lock);
+    tools_.judge.take(stream_, before, lock);
     Workbench::rerun(stream_, instruction.command, std::move(arguments), lock);
-    tools_.checksums.take(stream_, after, lock);
+    tools_.judge.take(stream_, after, lock);
   });
 }
 

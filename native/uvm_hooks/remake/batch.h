@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "plan/guide.h"
-#include "remake/checksums.h"
+#include "remake/judge.h"
 #include "remake/workbench.h"
 
 namespace huvm {
@@ -23,7 +23,7 @@ class Batch {
     Pager& pager;
     Guide& guide;
     Workbench& workbench;
-    Checksums& checksums;
+    Judge& judge;
   };
 
   /// `errands` is the plan's advice for this batch, if it has any.
@@ -74,7 +74,7 @@ class Batch {
   Vessels homes_;
   std::size_t checksumCount_ = 0;
   std::shared_ptr<Vessel> checksums_;
-  std::vector<Checksums::Pair> mustMatch_;
+  std::vector<Judge::Pair> mustMatch_;
 };
 
 }  // namespace huvm

@@ -79,7 +79,7 @@ struct Instruction {
     std::uint64_t id;
     Extent extent;
     std::size_t slot;
-    ShortList<std::uint32_t, 2> positions;
+    Positions positions;
     bool isBlock;
     bool isWritten;
     /// Null if it was fresh.

@@ -64,7 +64,7 @@ Stream& Remaker::streamFor(const Launch& launch) {
 }
 
 std::uint64_t Remaker::restore(const Launch& launch, const Ticket& ticket, const Plan::Errands* errands, Lock& lock) {
-  checksums_.deliver();
+  tools_.judge.deliver();
   const std::size_t rescues = keptBlocks_.empty() ? 0 : releaseKeptBlocks(streamFor(launch), lock);
   if (errands != nullptr) runErrands(streamFor(launch), *errands, lock);
   Vessels missed;
@@ -107,7 +107,7 @@ void Remaker::drop(Stream& stream, Vessel& vessel, Lock& lock) {
   std::shared_ptr<Vessel> checksum = tools_.workbench.smallScratch(sizeof(Checksum));
   tools_.workbench.run(stream, {vessel.shared_from_this(), checksum}, lock, [&] {
     Workbench::zero(stream, checksum->extent, lock);
-    checksums_.take(stream, {{vessel.extent, checksum->extent.address}}, lock);
+    tools_.judge.take(stream, {{vessel.extent, checksum->extent.address}}, lock);
   });
   // The lock was released meanwhile.
   if (!mayDrop(vessel)) return;
@@ -119,7 +119,7 @@ void Remaker::drop(Stream& stream, Vessel& vessel, Lock& lock) {
 void Remaker::rehearse(Stream& stream, Vessel& vessel, Lock& lock) {
   const Version* version = vessel.version.get();
   if (version == nullptr || !version->maker || !version->isAtHand() || vessel.writers > 0) return;
-  if (recipes_.canRemake(*version) || isPaused() || !checksums_.canAsk()) return;
+  if (recipes_.canRemake(*version) || isPaused() || !tools_.judge.canAsk()) return;
   const std::vector<std::uint64_t> kinds = Recipes::kindsFor(*version);
   if (std::ranges::any_of(kinds, [&](std::uint64_t kind) { return recipes_.hasFailed(kind); })) return;
   const auto note = [this, kinds](bool passed) { recipes_.noteRehearsal(kinds, passed); };
@@ -153,8 +153,8 @@ void Remaker::admit(const Launch& launch, Ticket& ticket, Lock& lock) {
   std::vector<Operand>& operands = ticket.operands;
   const bool isLocal = launch.stream->context() == card_.context;
   writes_.judge(launch, operands);
-  const bool mayLearn = isLocal && !launch.mayWait && !isPaused() && checksums_.open(lock);
-  if (mayLearn && checksums_.canAsk() && writes_.takeSample(launch, operands)) {
+  const bool mayLearn = isLocal && !launch.mayWait && !isPaused() && tools_.judge.open(lock);
+  if (mayLearn && tools_.judge.canAsk() && writes_.takeSample(launch, operands)) {
     ticket.sample = sampler_.open(operands);
     writes_.setPointsOutside(launch.code, pointsOutside(launch.copyCommand()));
   }
@@ -215,7 +215,10 @@ void Remaker::overwrite(Stream& stream, Vessel& vessel, Lock& lock) {
 }
 
 void Remaker::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
-  for (const Operand& operand : ticket.operands) launch.stream->wait(operand.vessel->busy);
+  for (const Operand& operand : ticket.operands) {
+    launch.stream->wait(operand.vessel->busy);
+    if (operand.isLikelyWritten && operand.vessel->block) tools_.pager.noteWrite(*operand.vessel->block);
+  }
   // A later wait for the hook's own work must not have to wait for this launch too.
   if (launch.mayWait) launch.stream->mark();
   if (ticket.sample) sampler_.before(launch, ticket, lock);

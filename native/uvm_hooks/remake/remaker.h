@@ -17,13 +17,8 @@ namespace huvm {
 /// anything can miss them. docs/remaking.md explains the rules. Every call needs the paging mutex.
 class Remaker {
  public:
-  Remaker(const Card& card, Ledger& ledger, Journal& journal, Pager& pager, const Limits& limits, Guide& guide,
-          Workbench& workbench)
-      : card_(card),
-        ledger_(ledger),
-        limits_(limits),
-        checksums_(card.context),
-        tools_{journal, pager, guide, workbench, checksums_} {}
+  Remaker(const Card& card, Ledger& ledger, const Limits& limits, const Batch::Tools& tools)
+      : card_(card), ledger_(ledger), limits_(limits), tools_(tools) {}
 
   /// A job that fits is not watched, unless it is being recorded. Once this is true it stays so.
   [[nodiscard]] bool isWatching() const;
@@ -77,10 +72,9 @@ class Remaker {
   const Card& card_;
   Ledger& ledger_;
   const Limits& limits_;
-  Checksums checksums_;
   const Batch::Tools tools_;
   Writes writes_;
-  Sampler sampler_{tools_.workbench, checksums_, writes_};
+  Sampler sampler_{tools_.workbench, tools_.judge, writes_};
   Recipes recipes_;
   /// Freed blocks that dropped ones still depend on. They are kept until the next launch.
   std::deque<std::weak_ptr<Version>> keptBlocks_;

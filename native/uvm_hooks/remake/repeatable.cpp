@@ -11,7 +11,7 @@ namespace huvm {
 bool looksRepeatable(const Launch& launch, const std::vector<Operand>& operands) {
   const auto isSafe = [&](const Operand& operand) {
     const bool changesBlock = operand.isWritten && operand.vessel->block && !operand.vessel->isFresh;
-    const bool isAlsoInput = operand.positions.end() - operand.positions.begin() > 1;
+    const bool isAlsoInput = operand.positions.size() > 1;
     // Adding to old data is what atomics do, and they can pass a rehearsal by luck.
     return operand.isMovable &&
            (!changesBlock || launch.form == Form::transfer || (launch.form == Form::elementwiseKernel && isAlsoInput));

@@ -34,7 +34,7 @@ void Sampler::before(const Launch& launch, Ticket& ticket, Lock& lock) {
   try {
     stream.wait(checksums.busy);
     Workbench::zero(stream, checksums.extent, lock);
-    checksums_.take(stream, sumsOf(ticket, When::before), lock);
+    judge_.take(stream, sumsOf(ticket, When::before), lock);
   } catch (const DriverError&) {
     checksums.busy.add(stream.advance());
     ticket.sample.reset();
@@ -43,8 +43,8 @@ void Sampler::before(const Launch& launch, Ticket& ticket, Lock& lock) {
 
 void Sampler::after(const Launch& launch, const Ticket& ticket, Lock& lock) {
   Stream& stream = *launch.stream;
-  std::vector<Checksums::Pair> pairs;
-  std::vector<ShortList<std::uint32_t, 2>> positions;
+  std::vector<Judge::Pair> pairs;
+  std::vector<Positions> positions;
   for (const Operand& operand : ticket.operands) {
     const std::size_t index = pairs.size();
     pairs.push_back({checksumOf(*ticket.sample, index, When::before), checksumOf(*ticket.sample, index, When::after)});
@@ -57,8 +57,8 @@ void Sampler::after(const Launch& launch, const Ticket& ticket, Lock& lock) {
     }
   };
   try {
-    checksums_.take(stream, sumsOf(ticket, When::after), lock);
-    checksums_.ask(stream, pairs, learn, lock);
+    judge_.take(stream, sumsOf(ticket, When::after), lock);
+    judge_.ask(stream, pairs, learn, lock);
   } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): if the context is dead, the job's next call says so
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "remake/checksums.h"
+#include "remake/judge.h"
 #include "remake/workbench.h"
 #include "remake/writes.h"
 
@@ -16,8 +16,7 @@ struct Sample {
 /// Takes the samples from which `Writes` learns. Nothing depends on a sample, so one that fails is given up.
 class Sampler {
  public:
-  Sampler(Workbench& workbench, Checksums& checksums, Writes& writes)
-      : workbench_(workbench), checksums_(checksums), writes_(writes) {}
+  Sampler(Workbench& workbench, Judge& judge, Writes& writes) : workbench_(workbench), judge_(judge), writes_(writes) {}
 
   /// Comes before the launch has changed anything that is known of its operands.
   std::shared_ptr<Sample> open(const std::vector<Operand>& operands);
@@ -27,7 +26,7 @@ class Sampler {
 
  private:
   Workbench& workbench_;
-  Checksums& checksums_;
+  Judge& judge_;
   Writes& writes_;
 };
 

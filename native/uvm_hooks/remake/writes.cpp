@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "remake/checksums.h"
+#include "transfer/checksums_abi.h"
 
 namespace huvm {
 namespace {
@@ -15,10 +15,10 @@ constexpr std::uint8_t kLongLivedNamings = 8;
 /// An optimizer's kernels have more operands than a sample can hold, and nothing is remade from them.
 bool canLearn(const Launch& launch, const std::vector<Operand>& operands) {
   return launch.form != Form::opaque && launch.form != Form::transfer && !launch.namesAll &&
-         operands.size() <= Checksums::kMaxPairs;
+         operands.size() <= kMaxEntries;
 }
 
-bool isShared(const ShortList<std::uint32_t, 2>& positions) { return positions.end() - positions.begin() > 1; }
+bool isShared(const Positions& positions) { return positions.size() > 1; }
 
 }  // namespace
 
@@ -27,8 +27,14 @@ Writes::Position& Writes::Kernel::operator[](std::uint32_t at) {
   return found != positions.end() && found->at == at ? *found : *positions.insert(found, {at});
 }
 
-bool Writes::Kernel::onlyReads(const ShortList<std::uint32_t, 2>& all) {
+bool Writes::Kernel::onlyReads(const Positions& all) {
   return std::ranges::all_of(all, [&](std::uint32_t at) { return (*this)[at].use == Position::Use::read; });
+}
+
+/// A kernel that is given one operand twice is usually working in place.
+bool Writes::Kernel::seemsToWrite(const Positions& all) {
+  return isShared(all) ||
+         std::ranges::any_of(all, [&](std::uint32_t at) { return (*this)[at].use == Position::Use::written; });
 }
 
 Writes::Kernel& Writes::kernel(std::uint32_t code) {
@@ -46,6 +52,7 @@ void Writes::judge(const Launch& launch, std::vector<Operand>& operands) {
     const bool isBelieved =
         known != nullptr && !operand.isIndirect && (isCreative || vessel.namings < kLongLivedNamings);
     operand.isWritten = vessel.isFresh || (operand.mayWrite && !(isBelieved && known->onlyReads(operand.positions)));
+    operand.isLikelyWritten = operand.isWritten && (known == nullptr || known->seemsToWrite(operand.positions));
   }
 }
 
@@ -67,7 +74,7 @@ bool Writes::takeSample(const Launch& launch, const std::vector<Operand>& operan
   return isDue;
 }
 
-void Writes::learn(std::uint32_t code, const ShortList<std::uint32_t, 2>& positions, bool hasChanged) {
+void Writes::learn(std::uint32_t code, const Positions& positions, bool hasChanged) {
   using Use = Position::Use;
   Kernel& known = kernel(code);
   // In `a += b` the same kernel as in `c = a + b` is given `a` twice, and only its output's position is to blame.

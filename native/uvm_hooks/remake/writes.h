@@ -11,11 +11,11 @@ namespace huvm {
 /// position in the arguments, so it holds for any sizes.
 class Writes {
  public:
-  /// Sets `isWritten`. Whatever is in doubt counts as written.
+  /// Sets `isWritten` and `isLikelyWritten`.
   void judge(const Launch& launch, std::vector<Operand>& operands);
   /// For a launch that has been judged. It then counts as sampled.
   bool takeSample(const Launch& launch, const std::vector<Operand>& operands);
-  void learn(std::uint32_t code, const ShortList<std::uint32_t, 2>& positions, bool hasChanged);
+  void learn(std::uint32_t code, const Positions& positions, bool hasChanged);
 
   /// Whether the kernel, when that was last looked at, was given memory that is not the hook's.
   [[nodiscard]] bool pointsOutside(std::uint32_t code) const {
@@ -40,7 +40,8 @@ class Writes {
     bool pointsOutside = false;
 
     Position& operator[](std::uint32_t at);
-    bool onlyReads(const ShortList<std::uint32_t, 2>& all);
+    bool onlyReads(const Positions& all);
+    bool seemsToWrite(const Positions& all);
   };
 
   Kernel& kernel(std::uint32_t code);

@@ -1,6 +1,7 @@
 #include "transfer/tiers.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/config.h"
 #include "base/driver.h"
@@ -33,11 +34,12 @@ void enqueueCopies(CUstream lane, const std::vector<Extent>& from, const std::ve
 
 }  // namespace
 
-Tiers::Tiers(const Card& card, Ledger& ledger, Journal& journal, Stopwatch& stopwatch)
+Tiers::Tiers(const Card& card, Ledger& ledger, Journal& journal, Stopwatch& stopwatch, Seals& seals)
     : card_(card),
       ledger_(ledger),
       journal_(journal),
       stopwatch_(stopwatch),
+      seals_(seals),
       host_({card.host, ledger, Account::hostStore}, 8 * card.frameBytes, {card.device}),
       pcie_(Lanes::open(card.context)) {
   for (const DonorOffer& offer : card.donors) donors_.emplace_back(card, offer, ledger, stopwatch);
@@ -76,6 +78,12 @@ Place Tiers::forceRoom(std::size_t bytes) {
 }
 
 void Tiers::save(Cargo& cargo, Extent from, Place to) {
+  if (to == kHost && !cargo.former.empty()) {
+    enqueue(*pcie_.out, cargo, [&] { seals_.refresh(*pcie_.out, cargo.seal, from, cargo.former); });
+    cargo.backing = {kHost, std::exchange(cargo.former, {})};
+    return;
+  }
+  release(cargo);
   const auto copyTo = [&](Place place) {
     return copyToNew(*lanesBetweenCardAnd(place).out, {kCard, {from}}, place, cargo);
   };
@@ -83,14 +91,60 @@ void Tiers::save(Cargo& cargo, Extent from, Place to) {
   cargo.backing = {to, copyTo(to), cargo.backing.extents, now_};
 }
 
-void Tiers::load(Cargo& cargo, Extent to) {
+void Tiers::load(Cargo& cargo, Extent to, bool keeps) {
   Stream& lane = *lanesBetweenCardAnd(cargo.backing.place).in;
   copy(lane, {cargo.backing.place, cargo.backing.extents}, {kCard, {to}}, cargo);
-  lane.remote() ? unstage(cargo) : release(cargo);
+  if (lane.remote()) return unstage(cargo);
+  keeps ? keep(cargo, to) : release(cargo);
+}
+
+void Tiers::keep(Cargo& cargo, Extent onCard) {
+  if (cargo.backing.place != kHost || (cargo.seal == 0 && !seals_.hasRoom())) return release(cargo);
+  reconsiderKeeping();
+  if (!mayKeep_) return release(cargo);
+  if (cargo.seal == 0) {
+    try {
+      enqueue(*pcie_.in, cargo, [&] { cargo.seal = seals_.make(*pcie_.in, onCard); });
+    } catch (const DriverError&) {
+      return release(cargo);
+    }
+  }
+  cargo.former = std::exchange(cargo.backing, {}).extents;
+}
+
+/// Asking the machine how much memory it has left is slow.
+void Tiers::reconsiderKeeping() {
+  const std::size_t all = ledger_.peak(Account::blocks) + ledger_[Account::smallFrames] + 4 * card_.frameBytes;
+  if (all > ledger_.hostStoreLimit()) {
+    mayKeep_ = false;
+  } else if (std::exchange(keptFor_, all) < all || now_ > keepingDecided_ + 1s) {
+    mayKeep_ = hostCanGive(excess(all, host_.bytes()));
+    keepingDecided_ = now_;
+  }
+}
+
+/// A former backing that has been refreshed only in part matches no seal, so it goes if anything fails.
+void Tiers::enqueue(Stream& lane, Cargo& cargo, const std::function<void()>& work) {
+  cargo.busy.add(lane.advance());
+  try {
+    const InContext scope(lane.context());
+    lane.wait(cargo.busy);
+    work();
+    lane.mark();
+  } catch (const DriverError&) {
+    unseal(cargo);
+    throw;
+  }
+}
+
+void Tiers::unseal(Cargo& cargo) {
+  giveBack(kHost, cargo.former, cargo.busy);
+  if (cargo.seal != 0) seals_.release(std::exchange(cargo.seal, 0), cargo.busy);
 }
 
 void Tiers::stage(Cargo& cargo, Place donor) {
   host_.allow(donorAt(donor).device());
+  unseal(cargo);
   Backing& backing = cargo.backing;
   backing = {donor, copyToNew(*donorAt(donor).pcie.in, {kHost, backing.extents}, donor, cargo), backing.extents, now_};
   if (!config().writeThrough) giveBack(kHost, backing.mirror, cargo.busy);
@@ -111,6 +165,7 @@ void Tiers::unstage(Cargo& cargo) {
 }
 
 void Tiers::release(Cargo& cargo) {
+  unseal(cargo);
   giveBack(cargo.backing.place, cargo.backing.extents, cargo.busy);
   giveBack(kHost, cargo.backing.mirror, cargo.busy);
   cargo.backing.place = kCard;
@@ -195,6 +250,7 @@ void Tiers::tidy(Time now) {
   }
   retryUnmaps();
   now_ = now;
+  if (mayKeep_) reconsiderKeeping();
   for (const Donor& donor : donors_) {
     // This takes a tenth of a second for a large store. It must not fall on a settled job, or on a donor's own.
     if (donor.store.bytes() > 0 && !donor.failed()) host_.allow(donor.device());

@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "transfer/donor.h"
+#include "transfer/seals.h"
 
 namespace huvm {
 
@@ -24,6 +26,10 @@ struct Backing {
 /// Data that the tiers move.
 struct Cargo {
   Backing backing{};
+  /// While it has no backing: the one that it had on the host, which is probably still true.
+  std::vector<Extent> former{};
+  /// Of that, or of a backing that is to become that again. Else 0.
+  CUdeviceptr seal = 0;
   /// All that touches its bytes, wherever they are. Every copy waits for this, and adds its own fence.
   Fences busy{};
   /// Its copies in a donor's context. If that dies they are skipped and what waits for them goes on, so nothing may
@@ -34,7 +40,7 @@ struct Cargo {
 /// The peer tier and the host tier, and the copies between them and the card.
 class Tiers {
  public:
-  Tiers(const Card& card, Ledger& ledger, Journal& journal, Stopwatch& stopwatch);
+  Tiers(const Card& card, Ledger& ledger, Journal& journal, Stopwatch& stopwatch, Seals& seals);
   ~Tiers() { pcie_.destroy(); }
 
   /// Whether the leases or the host limit leave so much room in some one place.
@@ -46,9 +52,14 @@ class Tiers {
   /// For data that has nowhere else to go: this passes the host limit rather than lose it.
   Place forceRoom(std::size_t bytes);
 
+  /// There must be room, unless it goes to the host and has a former backing.
   void save(Cargo& cargo, Extent from, Place to);
   /// This uses the backing up, except that write-through keeps the host's copy until the copy is confirmed.
-  void load(Cargo& cargo, Extent to);
+  void load(Cargo& cargo, Extent to, bool keeps = false);
+  /// For data that is on the card as well. Its backing becomes its former one, or else is released.
+  void keep(Cargo& cargo, Extent onCard);
+  /// Former backings are only for a job all of whose blocks the host could hold, so that they crowd nothing out.
+  [[nodiscard]] bool mayKeep() const { return mayKeep_; }
   /// The first stage of a prefetch: from the host to a donor, over the donor's link.
   void stage(Cargo& cargo, Place donor);
   /// Gives what is on a donor a second copy on the host, over the donor's link. The host must have room.
@@ -87,6 +98,10 @@ class Tiers {
 
   Store& storeAt(Place place) { return place == kHost ? host_ : donorAt(place).store; }
   Lanes& lanesBetweenCardAnd(Place place) { return place == kHost ? pcie_ : donorAt(place).nvlink; }
+  void unseal(Cargo& cargo);
+  /// For work on one of the job's own lanes.
+  void enqueue(Stream& lane, Cargo& cargo, const std::function<void()>& work);
+  void reconsiderKeeping();
   void giveBack(Place place, std::vector<Extent>& extents, const Fences& busy);
   std::vector<Extent> copyToNew(Stream& lane, End from, Place to, Cargo& cargo);
   void copy(Stream& lane, End from, End to, Cargo& cargo, const Fences& formerUses = {});
@@ -95,12 +110,17 @@ class Tiers {
   Ledger& ledger_;
   Journal& journal_;
   Stopwatch& stopwatch_;
+  Seals& seals_;
   Store host_;
   Lanes pcie_;
   std::deque<Donor> donors_;
   std::size_t nextDonor_ = 0;
   /// As of the last `tidy`.
   Time now_;
+  bool mayKeep_ = false;
+  /// What that was decided for, and when.
+  std::size_t keptFor_ = 0;
+  Time keepingDecided_;
   bool warned_ = false;
 };
 

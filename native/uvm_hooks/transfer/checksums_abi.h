@@ -9,6 +9,8 @@ namespace huvm {
 
 constexpr const char* kSumKernel = "huvm_sum";
 constexpr const char* kCompareKernel = "huvm_compare";
+constexpr const char* kCopyKernel = "huvm_copy";
+constexpr std::size_t kMaxEntries = 32;
 
 /// Each word is multiplied by a key that depends on its place. The products' lower and upper halves are added up apart.
 struct alignas(16) Checksum {
@@ -38,7 +40,7 @@ struct SumArguments {
 
   std::uint64_t seed;
   std::uint64_t count;
-  std::array<Entry, 32> entries;
+  std::array<Entry, kMaxEntries> entries;
 };
 
 /// Thread `x` compares entry `x`'s two checksums. If they differ it writes `word` to `result`, in pinned memory.
@@ -53,9 +55,20 @@ struct CompareArguments {
   /// Unless this is 0, nothing behind it on its stream runs after a difference.
   std::uint64_t holds;
   std::uint64_t count;
-  std::array<Entry, 32> entries;
+  std::array<Entry, kMaxEntries> entries;
 };
 
-static_assert(sizeof(SumArguments) == 784 && sizeof(CompareArguments) == 1040, "as in checksums.ptx");
+/// Copies memory, unless two checksums are equal.
+struct CopyArguments {
+  std::uint64_t one;
+  std::uint64_t other;
+  std::uint64_t to;
+  std::uint64_t from;
+  /// Of 16 bytes each.
+  std::uint64_t pairs;
+};
+
+static_assert(sizeof(SumArguments) == 784 && sizeof(CompareArguments) == 1040 && sizeof(CopyArguments) == 40,
+              "as in checksums.ptx");
 
 }  // namespace huvm
