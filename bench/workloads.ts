@@ -90,7 +90,9 @@ async function listenTo(testbed: Testbed, job: Job): Promise<Recording> {
 
 /** Runs the command once, with all the memory there is, to learn its peak and its trace. */
 export async function commandWorkload(command: string[], site: Site, repeats = 1): Promise<Workload> {
-  const first = await Testbed.with(site, (testbed) => listenTo(testbed, { command, hook: {}, listen: 'timed' }));
+  const first = await Testbed.with(site, (testbed) =>
+    listenTo(testbed, { command, hook: { recompute: 'off' }, listen: 'timed' }),
+  );
   const trace = traceOf(first.records);
   const noStep = (): UserError => new UserError(`${command[0]} has no repeating step to time (run it for more steps)`);
   if (trace.repeat.length === 0) throw noStep();
@@ -99,7 +101,7 @@ export async function commandWorkload(command: string[], site: Site, repeats = 1
     const recording = await listenTo(testbed, {
       command: [...command, ...extraArguments],
       // Only the hook can see the steps, so the native run has it too, with nothing to page.
-      hook: hook ?? {},
+      hook: hook ?? { recompute: 'off' },
       // The host's clock means nothing on an emulated machine.
       listen: onTimed || site.machine ? 'timed' : 'plain',
       env,

@@ -82,19 +82,22 @@ function layOut(step: Step, resources: Resources, approach: Approach): Layout | 
   return { ...packed, tiers, ...scheduleMoves(step.seconds, trips, tiers, resources) };
 }
 
-const PLAIN: Approach = { headroom: 0, thrifty: true };
-
-/** Tries other approaches than the plain one, which gave `plain`. */
-function refine(step: Step, resources: Resources, plain: Layout): Layout {
-  let [approach, best] = [PLAIN, plain];
+/** Lays a step out by one approach, and then by others while that helps. */
+function refine(
+  step: Step,
+  resources: Resources,
+  approach: Approach,
+  best = layOut(step, resources, approach),
+): Layout | undefined {
   const improveBy = (change: Partial<Approach>): boolean => {
-    const layout = layOut(step, resources, { ...approach, ...change });
-    if (!layout || layout.stepSeconds >= best.stepSeconds) return false;
+    const layout = best && layOut(step, resources, { ...approach, ...change });
+    if (!best || !layout || layout.stepSeconds >= best.stepSeconds) return false;
     [best, approach] = [layout, { ...approach, ...change }];
     return true;
   };
   // Thrift can put a write at the last moment. Links that keep up have no need of it, and would stall for that alone.
-  if (best.stepSeconds < NEAR_NATIVE * sum(step.seconds, Number)) improveBy({ thrifty: false });
+  const keepsUp = best !== undefined && best.stepSeconds < NEAR_NATIVE * sum(step.seconds, Number);
+  if (keepsUp === approach.thrifty) improveBy({ thrifty: !keepsUp });
   // Around a peak there is room for copies to run ahead in. A card that is always full has none, unless more leaves.
   const alwaysFull = liveBytes(step).every((bytes) => bytes > resources.frames * resources.frameBytes);
   for (const headroom of alwaysFull ? HEADROOMS : []) if (!improveBy({ headroom })) break;
@@ -120,10 +123,11 @@ function firstGuess(step: Step, resources: Resources, choices: readonly Choice[]
 /** A trip costs nothing while its link keeps up, so the best plan drops about as little as lets the links do that. */
 function planWithDrops(step: Step, resources: Resources): Layout | undefined {
   const choices = chooseDrops(step, resources.frames * resources.frameBytes);
+  const approach = { headroom: 0, thrifty: false };
   const layouts = new Map<number, Layout | undefined>();
   const secondsWith = (index: number): number => {
     const choice = index >= 0 ? choices.at(index) : undefined;
-    if (choice && !layouts.has(index)) layouts.set(index, layOut(choice.step, besideKept(resources, choice), PLAIN));
+    if (choice && !layouts.has(index)) layouts.set(index, layOut(choice.step, besideKept(resources, choice), approach));
     return layouts.get(index)?.stepSeconds ?? Infinity;
   };
   let best = firstGuess(step, resources, choices);
@@ -131,14 +135,14 @@ function planWithDrops(step: Step, resources: Resources): Layout | undefined {
     const direction = secondsWith(best + stride) < secondsWith(best) ? stride : -stride;
     while (secondsWith(best + direction) < secondsWith(best)) best += direction;
   }
-  const [choice, plain] = [choices[best], layouts.get(best)];
-  return plain && { ...refine(choice.step, besideKept(resources, choice), plain), choice };
+  const choice = choices[best];
+  const layout = layouts.get(best) && refine(choice.step, besideKept(resources, choice), approach, layouts.get(best));
+  return layout && { ...layout, choice };
 }
 
 /** Decides what goes where and when. Gives up if a single launch needs more than the card can hold. */
 export function planStep(step: Step, resources: Resources): Layout | undefined {
-  const plain = layOut(step, resources, PLAIN);
-  const moving = plain && refine(step, resources, plain);
+  const moving = refine(step, resources, { headroom: 0, thrifty: true });
   const toBeat = (1 - LEAST_GAIN) * (moving?.stepSeconds ?? 0);
   const dropping = toBeat > sum(step.seconds, Number) ? planWithDrops(step, resources) : undefined;
   return dropping && dropping.stepSeconds < toBeat ? dropping : moving;

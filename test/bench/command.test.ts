@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { loadScenario } from '../../bench/scenario.js';
 import { replayerCommand } from '../../bench/workloads.js';
 import { loadMachine } from '../../src/emulator/index.js';
+import { MiB } from '../../src/sizes.js';
 import { readTrace } from '../../src/trace/read.js';
 import { countSteps, peakBytes } from '../../src/trace/trace.js';
 import { HUVM, huvm, runBesideDaemon, scratchFile, smallTrace } from '../support/replays.js';
@@ -31,6 +32,38 @@ test('what --record writes of a paging job, bench replays, with the stalls left 
   expect(full.nativeMs / 24).toBeCloseTo(1, 1);
   expect(demand.faults).toBeGreaterThan(0);
   expect(full.stepMs).toBeGreaterThanOrEqual(full.boundMs);
+});
+
+/** Each layer keeps the output of a slow launch, and that of two quick ones of which the second works in place. */
+function remakableTrace(layers = 24): string {
+  const outputs = Array.from({ length: layers }, (_, layer) => [2 * layer + 1, 2 * layer + 2]);
+  const step = [
+    'mark step',
+    ...outputs.flatMap(([slow, quick]) => [
+      ...[slow, quick].map((id) => `alloc 0 ${id} ${64 * MiB}`),
+      `launch 0 ${slow} multiply 600 ${slow} once`,
+      `launch 0 ${slow},${quick} normalize 40 ${quick} again`,
+      `launch 0 ${quick} clamp 30 ${quick} again`,
+    ]),
+    ...outputs
+      .toReversed()
+      .flatMap((ids) => [`launch 0 ${ids} backward 1200 - once`, ...ids.map((id) => `free 0 ${id}`)]),
+  ];
+  return scratchFile('remakable.trace', ['version 2', ...step, 'mark repeat', ...step, ...step, ...step].join('\n'));
+}
+
+test('a recording says what its launches write, and bench shows what remaking gains with it', async () => {
+  const [recorded, timeline] = [scratchFile('job.trace'), scratchFile('job.json')];
+  const job = replayerCommand(remakableTrace());
+  const command = [...HUVM, 'run', '--record', recorded, '--', ...job];
+  expect((await runBesideDaemon({ command, env: { HUVM_RECOMPUTE: 'auto' } })).failure).toBeUndefined();
+  const flags = ['--policy', 'full', '--recompute', 'auto,off', '--oversubscription', '2', '--timeline', timeline];
+  const [auto, off] = bench('--emulate', 'h200', '--trace', recorded, ...flags).results;
+  expect(auto).toMatchObject({ recompute: 'auto', verified: true, faults: 0, mappingCalls: 0 });
+  expect(off).toMatchObject({ recompute: 'off', verified: true, remadeBytes: 0, reruns: 0 });
+  expect(auto.reruns).toBe((2 * auto.remadeBytes) / (64 * MiB));
+  expect(auto.stepMs).toBeLessThan(0.75 * off.stepMs);
+  expect(readFileSync(timeline.replace('job.json', 'job.job-full-remaking-2x.json'), 'utf8')).toContain('"remaking"');
 });
 
 test('a job that is killed still leaves a trace', async () => {
@@ -100,6 +133,7 @@ test.each([
   [['--trace', 'vgg16', '--donors', '1'], /--donors 1: the card has a link to 0 other GPUs/],
   [['--html', '/no/such/report.html'], /cannot write \/no\/such\/report.html/],
   [['--', 'no-such-program'], /cannot run no-such-program/],
+  [['--trace', 'vgg16', '--checkpointing'], /--checkpointing is for a command, not for traces/],
   [['--', 'true'], /true allocated no GPU memory/],
 ])('%j is refused in one line', (args, message) => {
   const { status, stderr } = huvm('bench', '--emulate', 'h200', ...args);

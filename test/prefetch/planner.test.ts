@@ -1,59 +1,9 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { cutIntoPieces } from '../../src/pager/pieces.js';
-import { liveBytes } from '../../src/pager/step.js';
 import { planStep } from '../../src/prefetch/planner.js';
 import { CARD, FIRST_DONOR, HOST } from '../../src/protocol/records.js';
 import { GiB, MiB } from '../../src/sizes.js';
-import { anyStep, FRAME_BYTES } from '../support/steps.js';
-
-const resourcesFor = (step, share, leases = []) => ({
-  frames: Math.ceil((share * Math.max(...liveBytes(step))) / FRAME_BYTES),
-  frameBytes: FRAME_BYTES,
-  hostLimitBytes: 4 * GiB,
-  hostRate: 55e9,
-  donors: leases.map((leaseBytes) => ({ leaseBytes, rate: 375e9, hostRate: 55e9 })),
-});
-
-/** Follows a layout as the hook would, and lists what it would have had to do unplanned once the step is steady. */
-function surprises({ seconds, blocks }, { placements, moves }) {
-  const launches = seconds.length;
-  const pieces = blocks.map(({ bytes }, block) => {
-    const { offset, frames } = placements[block];
-    return cutIntoPieces(bytes, offset, FRAME_BYTES).map((piece, index) => ({ ...piece, block, frame: frames[index] }));
-  });
-  const found = [];
-  for (let at = 0; at < 5 * launches; at++) {
-    const is = (time) => time % launches === at % launches;
-    const note = (what) => at >= 3 * launches && found.push(`${what} at ${at % launches}`);
-    const named = new Set([...blocks.keys()].filter((block) => blocks[block].uses.some(is)));
-    const enter = (piece) => {
-      for (const other of pieces.flat()) {
-        if (!other.onCard || other.frame !== piece.frame || other.end <= piece.begin || piece.end <= other.begin)
-          continue;
-        if (named.has(other.block)) note('a frame held twice');
-        if (other.dirty) note('an eviction');
-        Object.assign(other, { onCard: false, dirty: false });
-      }
-      piece.onCard = true;
-    };
-    blocks.forEach(({ dies }, block) => {
-      if (is(dies))
-        for (const piece of pieces[block]) Object.assign(piece, { onCard: false, dirty: false, written: false });
-    });
-    for (const { slot, piece: index, to } of moves[at % launches]) {
-      const piece = pieces[slot][index];
-      if (to === CARD && !piece.onCard) enter(piece);
-      if (to !== CARD && !named.has(slot)) piece.dirty = false;
-    }
-    for (const piece of [...named].flatMap((block) => pieces[block])) {
-      if (!piece.onCard && piece.written) note('a fault');
-      if (!piece.onCard) enter(piece);
-      piece.dirty = piece.written = true;
-    }
-  }
-  return found;
-}
+import { anyStep, FRAME_BYTES, resourcesFor, surprises } from '../support/steps.js';
 
 test('a plan keeps to its frames, holds none twice, and has every block back before its use', () => {
   let paged = 0;

@@ -1,7 +1,9 @@
 // Jobs as a hook would report them, and random steps for the planner.
 import fc from 'fast-check';
-import { GRAIN_BYTES } from '../../src/pager/pieces.js';
-import { MiB } from '../../src/sizes.js';
+import { cutIntoPieces, GRAIN_BYTES } from '../../src/pager/pieces.js';
+import { liveBytes } from '../../src/pager/step.js';
+import { CARD } from '../../src/protocol/records.js';
+import { GiB, MiB } from '../../src/sizes.js';
 
 /** Collects records. Every launch takes 100 µs and, unless told otherwise, faults. */
 export class Job {
@@ -21,7 +23,8 @@ export class Job {
 
   launch(kernel, ...names) {
     const serial = this.#serial++;
-    this.records.push({ type: 'launch', serial, kernel, faults: this.faults, names: names.sort((a, b) => a - b) });
+    names.sort((a, b) => a - b);
+    this.records.push({ type: 'launch', serial, kernel, faults: this.faults, names, writes: names, repeatable: false });
     this.records.push({ type: 'launchTime', serial, durationNs: 100_000 });
   }
 
@@ -77,3 +80,51 @@ export const anyStep = fc.integer({ min: 4, max: 70 }).chain((launches) => {
     blocks: fc.array(block, { minLength: 10, maxLength: 50 }),
   });
 });
+
+export const resourcesFor = (step, share, leases = []) => ({
+  frames: Math.ceil((share * Math.max(...liveBytes(step))) / FRAME_BYTES),
+  frameBytes: FRAME_BYTES,
+  hostLimitBytes: 4 * GiB,
+  hostRate: 55e9,
+  donors: leases.map((leaseBytes) => ({ leaseBytes, rate: 375e9, hostRate: 55e9 })),
+});
+
+/** Follows a layout as the hook would, and lists what it would have had to do unplanned once the step is steady. */
+export function surprises({ seconds, blocks }, { placements, moves }) {
+  const launches = seconds.length;
+  const pieces = blocks.map(({ bytes }, block) => {
+    const { offset, frames } = placements[block];
+    return cutIntoPieces(bytes, offset, FRAME_BYTES).map((piece, index) => ({ ...piece, block, frame: frames[index] }));
+  });
+  const found = [];
+  for (let at = 0; at < 5 * launches; at++) {
+    const is = (time) => time % launches === at % launches;
+    const note = (what) => at >= 3 * launches && found.push(`${what} at ${at % launches}`);
+    const named = new Set([...blocks.keys()].filter((block) => blocks[block].uses.some(is)));
+    const enter = (piece) => {
+      for (const other of pieces.flat()) {
+        if (!other.onCard || other.frame !== piece.frame || other.end <= piece.begin || piece.end <= other.begin)
+          continue;
+        if (named.has(other.block)) note('a frame held twice');
+        if (other.dirty) note('an eviction');
+        Object.assign(other, { onCard: false, dirty: false });
+      }
+      piece.onCard = true;
+    };
+    blocks.forEach(({ dies, drops = [] }, block) => {
+      if (is(dies) || drops.some(({ from }) => is(from)))
+        for (const piece of pieces[block]) Object.assign(piece, { onCard: false, dirty: false, written: false });
+    });
+    for (const { slot, piece: index, to } of moves[at % launches]) {
+      const piece = pieces[slot][index];
+      if (to === CARD && !piece.onCard) enter(piece);
+      if (to !== CARD && !named.has(slot)) piece.dirty = false;
+    }
+    for (const piece of [...named].flatMap((block) => pieces[block])) {
+      if (!piece.onCard && piece.written) note('a fault');
+      if (!piece.onCard) enter(piece);
+      piece.dirty = piece.written = true;
+    }
+  }
+  return found;
+}

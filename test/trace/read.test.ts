@@ -46,7 +46,25 @@ test.each(['b.trace', 'b.trace.gz'])('what is written to %s reads back', (name) 
   expect(readTrace(join(folder, name))).toEqual(TRACE);
 });
 
+test('version 2 says what each launch writes, and whether it can be run again', () => {
+  const trace = read(
+    '# job\nVersion 2\nalloc 0 1 8\nalloc 0 2 8\nlaunch 0 1,2 add 1 2 again\nlaunch 0 1,2 k 1 2,1 ONCE\n',
+  );
+  const launch = { type: 'launch', stream: 0, names: [1, 2], microseconds: 1 };
+  expect(trace.setup.slice(2)).toEqual([
+    { ...launch, kernel: 'add', writes: [2], repeatable: true },
+    { ...launch, kernel: 'k' },
+  ]);
+  writeTrace(join(folder, 'c.trace'), trace, 'job');
+  expect(readTrace(join(folder, 'c.trace'))).toEqual(trace);
+});
+
 test.each([
+  ['version 3', 't:1: this huvm reads versions 1 to 2 of the format, not 3'],
+  ['alloc 0 1 8\nversion 2', 't:2: the version must come before all events'],
+  ['version 2\nlaunch 0 - k 1', 't:2: expected "launch STREAM IDS NAME MICROSECONDS WRITES once|again"'],
+  ['version 2\nalloc 0 1 8\nlaunch 0 - k 1 1 once', 't:3: the launch writes allocation 1, which it does not name'],
+  ['version 2\nlaunch 0 - k 1 - twice', 't:2: "twice" is neither "once" nor "again"'],
   ['\r\nalloc 0 1', 't:2: expected "alloc STREAM ID BYTES"'],
   ['malloc 0 1 2', 't:1: "malloc" is not an event'],
   ['alloc 0 1 -5', 't:1: the size "-5" is not a whole number'],
