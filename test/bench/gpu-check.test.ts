@@ -76,10 +76,10 @@ function checksumOf(pairs: number): string[] {
   const word = (value: bigint) => BigInt.asUintN(64, value);
   let [low, high] = [0n, 0n];
   for (let index = 0n; index < 2 * pairs; index++) {
-    const counter = word(0xfedcba9876543210n + index * 0x9e3779b97f4a7c15n);
-    const product =
-      word((2n * index + 1n) ** 5n * 0x2545f4914f6cdd1dn) *
-      (word((counter ^ (counter >> 32n)) * 0xd6e8feb86659fd93n) | 1n);
+    let key = word(0xfedcba9876543210n + index * 0x9e3779b97f4a7c15n);
+    key = word((key ^ (key >> 30n)) * 0xbf58476d1ce4e5b9n);
+    key = word((key ^ (key >> 27n)) * 0x94d049bb133111ebn);
+    const product = word((2n * index + 1n) ** 5n * 0x2545f4914f6cdd1dn) * ((key ^ (key >> 31n)) | 1n);
     [low, high] = [word(low + product), word(high + (product >> 64n))];
   }
   return [low.toString(16), high.toString(16)];

@@ -113,22 +113,24 @@ export function mapped(bytes, location, devices = [0]) {
 }
 
 /** The replay kernel, in the current context. An entry is [address, bytes, expect, write]. */
-export function replayKernel(name = 'huvm_replay_7', { hidesErrors = false, image = 'ptx' } = {}) {
+export function replayKernel(name = 'huvm_replay_7', { hidesErrors = false, image = 'ptx', sharedBytes = 0 } = {}) {
   const module = get.ModuleLoadData(image);
   const handle = get.ModuleGetFunction(module, name);
+  cu.FuncSetAttribute(handle, 8, sharedBytes);
   const errors = get.MemHostAlloc(16, 0);
   // The arguments and then their size. The closures keep all three arrays alive.
   const buffer = words(...Array(3 + 160 * 3).fill(0), 3864);
   const start = addressOf(buffer);
   const extra = words(1, start, 2, start + 3864, 0);
   const pointers = words(start, start + 8, start + 16, start + 24);
+  let countsAt = errors;
   const set = (ms, entries) => {
     const fields = entries.flatMap(([address, bytes, expect, write]) => [
       address,
       bytes,
       (BigInt(write) << 32n) + BigInt(expect),
     ]);
-    buffer.set(words(hidesErrors ? ~BigInt(errors) : errors, Math.round(ms * 1e6), entries.length, ...fields));
+    buffer.set(words(hidesErrors ? ~BigInt(countsAt) : countsAt, Math.round(ms * 1e6), entries.length, ...fields));
   };
   const oneThread = [2 ** 32 + 1, 2 ** 32 + 1, 2 ** 32 + 1, 0];
   return {
@@ -136,9 +138,10 @@ export function replayKernel(name = 'huvm_replay_7', { hidesErrors = false, imag
     handle,
     errors,
     mismatches: () => peek(errors),
+    countMismatchesAt: (address) => (countsAt = address),
     launch(on, ms, ...entries) {
       set(ms, entries);
-      cu.LaunchKernel(handle, 1, 1, 1, 1, 1, 1, 0, on, 0, extra);
+      cu.LaunchKernel(handle, 1, 1, 1, 1, 1, 1, sharedBytes, on, 0, extra);
     },
     launchMultiDevice(on, ms, ...entries) {
       set(ms, entries);

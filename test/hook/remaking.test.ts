@@ -84,6 +84,10 @@ describe.each([
   ['a kernel has two outputs, as dropout has', { dropout: true }],
   ["a kernel updates a small allocation, as batch norm's statistics are", { countsIn: 'card' }],
   ['an elementwise kernel changes a block in place', { inPlace: ELEMENTWISE }],
+  ['such a kernel changes nothing until a late step', { inPlace: ELEMENTWISE, changesIn: [12] }],
+  ['such a kernel changes nothing for a while', { inPlace: ELEMENTWISE, changesIn: [0, 1, 12] }],
+  ['a kernel uses its workspace only for sizes that come late', { spillsFrom: 11 }],
+  ["a kernel's limit on shared memory is lowered", { upset: 'lower limit' }],
   ['a block is filled to a length that changes', { fillsPart: true }],
   ['there are two backward passes', { retains: true }],
   ['the optimizer steps during the backward pass', { updatesInBackward: true }],
@@ -127,6 +131,7 @@ test.each([
   ['has a __constant__ variable', { quickName: 'triton_', image: cubin('.nv.constant3') }, false],
   ['is of no known library', { quickName: 'own' }, false],
   ['counts its launches in pinned memory', { quickName: '_ZN2at6native4norm', countsIn: 'pinned' }, false],
+  ['counts them where no argument points', { quickName: '_ZN2at6native4norm', countsIn: 'secret' }, false],
   ['adds to a block, as index_add_ does', { inPlace: '_ZN2at6native19indexFuncLargeIndex' }, false],
 ])('whether a kernel that %s is run again', async (_, quirks, isRepeatable) => {
   const { result, records } = await run({ steps: 10, ...quirks });

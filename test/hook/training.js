@@ -14,20 +14,23 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
   const writes = (to, stamp = lastStamp--) => [to.address, to.bytes, to.stamp, (to.stamp = stamp)];
   /** As an elementwise kernel is given a tensor that it changes in place. */
   const shows = ({ address }) => [address, 0, 0, 0];
-  function launch(name, ms, ...entries) {
-    if (!kernels.has(name)) kernels.set(name, replayKernel(`${name}_huvm_replay`, { hidesErrors: true, image }));
-    kernels.get(name).launch(0, ms, ...entries);
+  function kernel(name) {
+    const options = { hidesErrors: true, image, sharedBytes: 96 << 10 };
+    return kernels.get(name) ?? kernels.set(name, replayKernel(`${name}_huvm_replay`, options)).get(name);
   }
+  const launch = (name, ms, ...entries) => kernel(name).launch(0, ms, ...entries);
   const image = quirks.image && Uint8Array.from(quirks.image);
   const quick = quirks.quickName ?? '_ZN2at6native4norm';
 
   const weights = Array.from({ length: layers }, () => tensor(2 * MiB));
   const counter = quirks.countsIn === 'pinned' ? { address: get.MemHostAlloc(8, 0) } : tensor(8);
   cu.MemcpyHtoD_v2(counter.address, words(0), 8);
+  const workspace = tensor(1024);
+  cu.MemsetD8Async(workspace.address, 0, workspace.bytes, 0);
   for (const weight of weights) launch('_ZN2at6native4fill', 0.01, writes(weight));
 
   function normalize(input, step) {
-    const [output, scale] = [tensor(), tensor(64)];
+    const [output, scale] = [tensor(), tensor(step >= quirks.spillsFrom ? 128 : 64)];
     launch('_ZN2at6native6reduce', 0.01, writes(scale), reads(input));
     // The pages beyond the length keep whatever the memory held.
     if (quirks.fillsPart) output.bytes = step < 9 ? BLOCK : PAGE * (1 + ((7 * launches) % 31));
@@ -38,9 +41,19 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
     if (isLate) entries[2][2] = input.stamp = 0;
     const mask = quirks.dropout && tensor(2 * MiB);
     if (mask) entries.push(writes(mask));
-    if (quirks.countsIn) launch(`${quick}_count`, 0.02, [counter.address, 8, 0, 1], ...entries);
-    else launch(quick, 0.02, ...entries);
-    if (quirks.inPlace) launch(quirks.inPlace, 0.01, writes(output), shows(output));
+    // It is always given its workspace, and writes there only for the sizes that come late.
+    if (quirks.spillsFrom) entries.push([workspace.address, 8, 0, step >= quirks.spillsFrom ? launches : 0]);
+    if (quirks.countsIn === 'secret') {
+      // It finds one mismatch, and counts that at an address that is not among its arguments.
+      kernel(quick).countMismatchesAt(counter.address);
+      launch(quick, 0.02, ...entries, [workspace.address, 8, 7, 0]);
+    } else if (quirks.countsIn) {
+      launch(`${quick}_count`, 0.02, [counter.address, 8, 0, 1], ...entries);
+    } else {
+      launch(quick, 0.02, ...entries);
+    }
+    const changes = quirks.changesIn?.includes(step) ?? true;
+    if (quirks.inPlace) launch(quirks.inPlace, 0.01, changes ? writes(output) : reads(output), shows(output));
     free(scale);
     return mask ? [output, mask] : [output];
   }
@@ -91,16 +104,23 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
       cu.ModuleUnload(kernels.get(quick).module);
       kernels.set('unloaded', kernels.get(quick)).delete(quick);
     }
+    if (upset === 'lower limit') cu.FuncSetAttribute(kernel(quick).handle, 8, 0);
     if (upset === 'wait') cu.StreamWaitValue32_v2(0, kernels.get(quick).errors + 8, 0, 0);
-    if (upset === 'pause') (cu.CtxSynchronize(), tell(), pause());
+    if (upset === 'pause') {
+      cu.CtxSynchronize();
+      tell();
+      pause();
+    }
     if (quirks.retains) backward(saved, step, true);
     backward(saved, step);
+    if (upset === 'lower limit') cu.FuncSetAttribute(kernel(quick).handle, 8, 96 << 10);
     if (!quirks.updatesInBackward) weights.forEach((weight) => update(weight, step));
     cu.CtxSynchronize();
   }
 
-  const count =
-    quirks.countsIn === 'pinned' ? peek(counter.address) / 2 ** 32 : read(counter.address, 8).readUInt32LE(4);
-  const wrong = [...kernels.values()].reduce((total, kernel) => total + kernel.mismatches(), 0);
+  const word =
+    quirks.countsIn === 'pinned' ? peek(counter.address) : Number(read(counter.address, 8).readBigUInt64LE());
+  const count = quirks.countsIn === 'secret' ? word : word / 2 ** 32;
+  const wrong = [...kernels.values()].reduce((total, each) => total + each.mismatches(), 0);
   return { wrong, extraCounts: quirks.countsIn ? count - launches : 0 };
 }

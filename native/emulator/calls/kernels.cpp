@@ -31,6 +31,12 @@ void describeParameter(void* handle, Kind kind, std::size_t index, std::size_t* 
   if (bytes != nullptr) *bytes = parameters[index].bytes;
 }
 
+void setAttribute(void* handle, Kind kind, int attribute, int value) {
+  require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0,
+          "unknown attribute, or bad value");
+  codeOf(handle, kind).maxSharedBytes = value;
+}
+
 void nameOf(void* handle, Kind kind, const char** name) { given(name) = codeOf(handle, kind).name.c_str(); }
 
 /// Each way to launch has a structure of its own, with the same names in it.
@@ -81,6 +87,12 @@ HUVM_CALL(cuFuncGetModule, void** module, void* function) {
 }
 HUVM_CALL(cuKernelGetLibrary, void** library, void* kernel) {
   given(library) = codeOf(kernel, Kind::kKernel).parent->handle;
+}
+HUVM_CALL(cuFuncSetAttribute, void* function, int attribute, int value) {
+  setAttribute(function, Kind::kFunction, attribute, value);
+}
+HUVM_CALL(cuKernelSetAttribute, int attribute, int value, void* kernel, CUdevice) {
+  setAttribute(kernel, Kind::kKernel, attribute, value);
 }
 HUVM_CALL(cuFuncGetName, const char** name, void* function) { nameOf(function, Kind::kFunction, name); }
 HUVM_CALL(cuKernelGetName, const char** name, void* kernel) { nameOf(kernel, Kind::kKernel, name); }

@@ -70,6 +70,7 @@ Kernel::Kernel(const CUDA_KERNEL_NODE_PARAMS& launch, Context& context) : launch
   const std::uint64_t threads = std::uint64_t{launch.blockDimX} * launch.blockDimY * launch.blockDimZ;
   require(launch.gridDimX > 0 && launch.gridDimY > 0 && launch.gridDimZ > 0 && threads > 0 && threads <= 1024,
           "the grid or the block is empty or too large");
+  require(launch.sharedMemBytes <= code.maxSharedBytes, "it asks for more shared memory than its limit");
   require((launch.kernelParams == nullptr) != (launch.extra == nullptr), "arguments must come in one of the two forms");
 
   name_ = code.name;

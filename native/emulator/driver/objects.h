@@ -87,6 +87,7 @@ struct Code {
   std::map<std::pair<std::string, Context*>, void*> found{};
   /// Set for a module or a library.
   void* handle = nullptr;
+  unsigned maxSharedBytes = 48 << 10;
 };
 
 inline std::uintptr_t lastHandle = 0x10000;

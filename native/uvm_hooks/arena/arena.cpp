@@ -96,8 +96,9 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
 
   book(launch, ticket);
   if (!isLocal && !ticket.operands.empty()) shareWith(stream.device());
-  const std::uint64_t misses = followPlan(launch, ticket, lock);
+  // A launch on another device must not wait for this one's turn: a collective here may be waiting for it.
   if (!isLocal && ticket.operands.empty()) return;
+  const std::uint64_t misses = followPlan(launch, ticket, lock);
   const CUevent stall = startStall(&stream);
   const Usher::Arrival arrival = parts_.usher.bringIn(stream, ticket.accesses);
   ticket.followsOccupant = arrival.followsOccupant;
@@ -138,7 +139,7 @@ void Arena::book(const Launch& launch, Ticket& ticket) {
 }
 
 const Plan::Op* Arena::opFor(const Launch& launch, const Ticket& ticket) {
-  if (launch.isOwn || (ticket.operands.empty() && launch.stream->context() != parts_.card.context)) return nullptr;
+  if (launch.isOwn) return nullptr;
   return parts_.guide.launching(launch.kind, ticket.operands.empty() ? 0 : ticket.operands.front().id);
 }
 

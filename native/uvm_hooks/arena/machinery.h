@@ -40,7 +40,7 @@ struct Machinery {
   Usher usher{journal, leases, pager};
   Workbench workbench{card, ledger, pager, smallHeap, usher, stopwatch, stalls};
   Judge judge{card.context, checksums, seals};
-  Remaker remaker{card, ledger, limits, {journal, pager, guide, workbench, judge}};
+  Remaker remaker{card, ledger, limits, smallHeap, {journal, pager, guide, workbench, judge}};
   Holds holds;
   Allocations allocations;
 };

@@ -27,6 +27,7 @@ namespace huvm {
   CALL(funcGetModule, cuFuncGetModule, (CUmodule*, CUfunction)) \
   CALL(funcGetName, cuFuncGetName, (const char**, CUfunction)) \
   CALL(funcGetParamInfo, cuFuncGetParamInfo, (CUfunction, std::size_t, std::size_t*, std::size_t*)) \
+  CALL(funcSetAttribute, cuFuncSetAttribute, (CUfunction, int, int)) \
   CALL(graphChildGraphNodeGetGraph, cuGraphChildGraphNodeGetGraph, (CUgraphNode, CUgraph*)) \
   CALL(graphGetNodes, cuGraphGetNodes, (CUgraph, CUgraphNode*, std::size_t*)) \
   CALL(graphKernelNodeGetAttribute, cuGraphKernelNodeGetAttribute, (CUgraphNode, int, void*)) \
@@ -37,6 +38,7 @@ namespace huvm {
   CALL(graphRetainUserObject, cuGraphRetainUserObject, (CUgraph, CUuserObject, unsigned, unsigned)) \
   CALL(kernelGetName, cuKernelGetName, (const char**, CUkernel)) \
   CALL(kernelGetParamInfo, cuKernelGetParamInfo, (CUkernel, std::size_t, std::size_t*, std::size_t*)) \
+  CALL(kernelSetAttribute, cuKernelSetAttribute, (int, int, CUkernel, CUdevice)) \
   CALL(launchKernel, cuLaunchKernel, \
        (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void**, void**)) \
   CALL(launchKernelEx, cuLaunchKernelEx, (const CUlaunchConfig*, CUfunction, void**, void**)) \

@@ -7,10 +7,12 @@
 
 #include "cuda/abi.h"
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 /// Declares `symbol`, and puts the text of a file there.
 #define HUVM_EMBED(symbol, file)  \
   extern "C" const char symbol[]; \
   asm(".pushsection .rodata\n" #symbol ":\n.incbin \"" file "\"\n.byte 0\n.popsection")
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace huvm {
 

@@ -29,6 +29,20 @@ std::span<const CUlaunchAttribute> attributesOf(const CUlaunchConfig& config) {
   return {config.attrs, config.attrs != nullptr ? config.numAttrs : 0};
 }
 
+/// The job may have lowered the kernel's limit on shared memory since its own launch.
+CUresult launchAgain(const CUlaunchConfig& config, CUfunction function, void** parameters, void** extra) {
+  const CUresult result = driver().launchKernelEx(&config, function, parameters, extra);
+  if (result != CUDA_ERROR_INVALID_VALUE || config.sharedMemBytes == 0) return result;
+  constexpr int kLimit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+  const auto bytes = static_cast<int>(config.sharedMemBytes);
+  CUdevice device = 0;
+  if (driver().funcSetAttribute(function, kLimit, bytes) != CUDA_SUCCESS &&
+      driver().ctxGetDevice(&device) == CUDA_SUCCESS) {
+    driver().kernelSetAttribute(kLimit, bytes, reinterpret_cast<CUkernel>(function), device);
+  }
+  return driver().launchKernelEx(&config, function, parameters, extra);
+}
+
 std::vector<char> pack(std::initializer_list<CUdeviceptr> addresses) {
   return {reinterpret_cast<const char*>(addresses.begin()), reinterpret_cast<const char*>(addresses.end())};
 }
@@ -73,11 +87,11 @@ Command KernelCall::copy() const {
       const auto key = [](std::uintptr_t value) { return reinterpret_cast<void*>(value); };
       void* buffer[] = {key(CU_LAUNCH_PARAM_BUFFER_POINTER), arguments, key(CU_LAUNCH_PARAM_BUFFER_SIZE),
                         const_cast<std::size_t*>(&bytes), key(CU_LAUNCH_PARAM_END)};
-      return driver().launchKernelEx(&again, function, nullptr, buffer);
+      return launchAgain(again, function, nullptr, buffer);
     }
     std::vector<void*> each(positions.size());
     std::ranges::transform(positions, each.begin(), [&](std::size_t position) { return arguments + position; });
-    return driver().launchKernelEx(&again, function, each.data(), nullptr);
+    return launchAgain(again, function, each.data(), nullptr);
   };
   return command;
 }

@@ -193,7 +193,7 @@
   TWO(symbol##Async##version, _ptsz, (const Shape* copy, CUstream s), (copy, s), \
       copyShaped(call, ON(s), AS(memcpy), copy))
 #define HUVM_SET(bits, stream) \
-  (bits == 8 ? setBytes(call, stream, AS(memset), to, v, n) : writeAt(call, stream, AS(memset), to))
+  ((bits) == 8 ? setBytes(call, stream, AS(memset), to, v, n) : writeAt(call, stream, AS(memset), to))
 #define HUVM_MEMSET(TWO, bits, Value) \
   TWO(cuMemsetD##bits##_v2, _ptds, (Ptr to, Value v, Size n), (to, v, n), HUVM_SET(bits, ON(nullptr))) \
   TWO(cuMemsetD##bits##Async, _ptsz, (Ptr to, Value v, Size n, CUstream s), (to, v, n, s), HUVM_SET(bits, ON(s))) \

@@ -24,14 +24,23 @@ void SmallHeap::grow() {
   reserved_.push_back(frame);
 }
 
+std::vector<Extent> SmallHeap::beginSweep() {
+  std::vector<Extent> all(reserved_.size());
+  std::ranges::transform(reserved_, all.begin(), [&](FrameId frame) { return frames_.chunk(frame).extent(); });
+  ++sweeps_;
+  return all;
+}
+
 void SmallHeap::trim() {
   // Frames that came and went with every step would make every plan out of date.
   const std::size_t slack = std::max(4 * card_.frameBytes, ledger_.pagedBudget() / 16);
   spareAtLastTrim_ = std::min(spareAtLastTrim_, extents_.spareBytes());
-  if (extents_.spareBytes() < spareAtLastTrim_ + slack) return;
+  if (extents_.spareBytes() < spareAtLastTrim_ + slack || sweeps_ > 0) return;
   std::erase_if(reserved_, [&](FrameId frame) {
     if (!extents_.withdraw(frames_.chunk(frame).extent())) return false;
-    frames_.unreserve(frame, extents_.hazards());
+    Fences lastUse = swept_;
+    lastUse.add(extents_.hazards());
+    frames_.unreserve(frame, lastUse);
     return true;
   });
   spareAtLastTrim_ = extents_.spareBytes();

@@ -21,6 +21,10 @@ class SmallHeap {
   /// Gives empty frames back, once far more are held than are needed.
   void trim();
 
+  /// For work that reads all of its frames. It keeps them until `endSweep`.
+  std::vector<Extent> beginSweep();
+  void endSweep(Fence done) { swept_.add(done), --sweeps_; }
+
   [[nodiscard]] const Fences& hazards() const { return extents_.hazards(); }
 
  private:
@@ -31,6 +35,8 @@ class SmallHeap {
   Extents extents_;
   std::vector<FrameId> reserved_;
   std::size_t spareAtLastTrim_ = 0;
+  int sweeps_ = 0;
+  Fences swept_;
 };
 
 }  // namespace huvm

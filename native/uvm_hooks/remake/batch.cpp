@@ -60,7 +60,7 @@ void Batch::arrange() {
         outputs_[operand.id].lastUse = index;
       } else if (const Version* version = operand.before.get()) {
         const auto [entry, isNew] =
-            inputs_.try_emplace(version, version->vessel()->shared_from_this(), index, index, checksumCount_);
+            inputs_.try_emplace(version, Input{version->vessel()->shared_from_this(), index, index, checksumCount_});
         if (isNew) checksumCount_ += 2;
         entry->second.lastUse = index;
       }

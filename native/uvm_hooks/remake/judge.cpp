@@ -51,7 +51,7 @@ void Judge::insist(const Stream& stream, const std::vector<Pair>& pairs, Lock& l
 
 void Judge::ask(Stream& stream, const std::vector<Pair>& pairs, Verdict verdict, Lock& lock) {
   ensure(!pairs.empty() && pairs.size() <= kMaxEntries, "a verdict is about one launch's worth of pairs");
-  if (!canAsk()) return;
+  if (!canAsk()) return void(stream.advance());
   std::uint64_t* results = spareResults_.back();
   spareResults_.pop_back();
   std::vector<CompareArguments::Entry> entries;

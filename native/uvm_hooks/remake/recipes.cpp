@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/mix.h"
+#include "remake/writes.h"
+
 namespace huvm {
 namespace {
 
@@ -40,10 +43,7 @@ void addReader(Version& version, const std::shared_ptr<Instruction>& reader) {
 }  // namespace
 
 std::uint64_t kindAfter(const Launch& launch, const Operand& operand) {
-  const std::uint64_t position = operand.positions.empty() ? kNoPosition : *operand.positions.begin();
-  const std::uint64_t mixed =
-      (operand.vessel->kind ^ (std::uint64_t{launch.code} << 32 | position)) * 0x9e3779b97f4a7c15;
-  return mixed ^ mixed >> 29;
+  return mix(mix(operand.vessel->kind + launch.code) + Writes::roleOf(operand));
 }
 
 void forEachToRemake(const Version& version, std::unordered_set<const Version*>& seen,

@@ -59,8 +59,10 @@ void Remaker::freed(Vessel& vessel) {
   Recipes::lose(vessel, isKept ? vessel.shared_from_this() : nullptr);
 }
 
+/// A hold can begin on another device, with blocks dropped here. Other streams must not have to wait behind it for
+/// them.
 Stream& Remaker::streamFor(const Launch& launch) {
-  return launch.stream->context() == card_.context ? *launch.stream : tools_.workbench.ownStream();
+  return launch.stream->context() == card_.context && !Holds::exist() ? *launch.stream : tools_.workbench.ownStream();
 }
 
 std::uint64_t Remaker::restore(const Launch& launch, const Ticket& ticket, const Plan::Errands* errands, Lock& lock) {
@@ -152,17 +154,18 @@ std::size_t Remaker::releaseKeptBlocks(Stream& stream, Lock& lock) {
 void Remaker::admit(const Launch& launch, Ticket& ticket, Lock& lock) {
   std::vector<Operand>& operands = ticket.operands;
   const bool isLocal = launch.stream->context() == card_.context;
-  writes_.judge(launch, operands);
+  const bool isUnderstood = writes_.judge(launch, operands);
   const bool mayLearn = isLocal && !launch.mayWait && !isPaused() && tools_.judge.open(lock);
   if (mayLearn && tools_.judge.canAsk() && writes_.takeSample(launch, operands)) {
-    ticket.sample = sampler_.open(operands);
+    ticket.sample = sampler_.open(launch, operands);
     writes_.setPointsOutside(launch.code, pointsOutside(launch.copyCommand()));
   }
 
   const auto hasFailed = [&](const Operand& one) {
     return one.isWritten && recipes_.hasFailed(kindAfter(launch, one));
   };
-  const bool isRepeatable = isLocal && looksRepeatable(launch, operands) && std::ranges::none_of(operands, hasFailed);
+  const bool isRepeatable =
+      isLocal && isUnderstood && looksRepeatable(launch, operands) && std::ranges::none_of(operands, hasFailed);
   const Recipes::Remembered remembered =
       mayLearn && isRepeatable ? remember(launch, operands, lock) : Recipes::Remembered{};
   for (const Operand& operand : operands) {
@@ -221,13 +224,12 @@ void Remaker::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
   }
   // A later wait for the hook's own work must not have to wait for this launch too.
   if (launch.mayWait) launch.stream->mark();
-  if (ticket.sample) sampler_.before(launch, ticket, lock);
+  if (ticket.sample) sampler_.begin(launch, *ticket.sample, lock);
 }
 
 void Remaker::finish(const Launch& launch, Ticket& ticket, bool isEnqueued, Lock& lock) {
   Stream& stream = *launch.stream;
-  if (ticket.sample && isEnqueued) sampler_.after(launch, ticket, lock);
-  if (ticket.sample) ticket.sample->checksums->busy.add(stream.tail());
+  if (ticket.sample) sampler_.finish(launch, ticket, isEnqueued, lock);
   if (!ticket.isWatched) return;
   if (ticket.instruction && !isEnqueued) Recipes::retract(*ticket.instruction);
   for (const Operand& operand : ticket.operands) {

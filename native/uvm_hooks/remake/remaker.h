@@ -17,8 +17,12 @@ namespace huvm {
 /// anything can miss them. docs/remaking.md explains the rules. Every call needs the paging mutex.
 class Remaker {
  public:
-  Remaker(const Card& card, Ledger& ledger, const Limits& limits, const Batch::Tools& tools)
-      : card_(card), ledger_(ledger), limits_(limits), tools_(tools) {}
+  Remaker(const Card& card, Ledger& ledger, const Limits& limits, SmallHeap& smallHeap, const Batch::Tools& tools)
+      : card_(card),
+        ledger_(ledger),
+        limits_(limits),
+        tools_(tools),
+        sampler_(smallHeap, tools.workbench, tools.judge, writes_) {}
 
   /// A job that fits is not watched, unless it is being recorded. Once this is true it stays so.
   [[nodiscard]] bool isWatching() const;
@@ -74,7 +78,7 @@ class Remaker {
   const Limits& limits_;
   const Batch::Tools tools_;
   Writes writes_;
-  Sampler sampler_{tools_.workbench, tools_.judge, writes_};
+  Sampler sampler_;
   Recipes recipes_;
   /// Freed blocks that dropped ones still depend on. They are kept until the next launch.
   std::deque<std::weak_ptr<Version>> keptBlocks_;

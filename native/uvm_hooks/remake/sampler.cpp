@@ -1,66 +1,98 @@
 #include "remake/sampler.h"
 
+#include <algorithm>
+
 #include "base/driver.h"
 
 namespace huvm {
 namespace {
 
-enum class When : std::uint8_t { before, after };
-
-CUdeviceptr checksumOf(const Sample& sample, std::size_t operand, When when) {
-  return sample.checksums->extent.address + (2 * operand + static_cast<std::size_t>(when)) * sizeof(Checksum);
+CUdeviceptr firstChecksum(const Sample& sample, std::size_t index) {
+  return sample.checksums->extent.address + 2 * index * sizeof(Checksum);
 }
 
-std::vector<Checksums::Sum> sumsOf(const Ticket& ticket, When when) {
-  std::vector<Checksums::Sum> sums;
-  for (const Operand& operand : ticket.operands) {
-    sums.push_back({operand.vessel->extent, checksumOf(*ticket.sample, sums.size(), when)});
+/// What is left of the stretches without the holes.
+std::vector<Extent> without(const std::vector<Extent>& stretches, std::vector<Extent> holes) {
+  std::ranges::sort(holes, {}, &Extent::address);
+  std::vector<Extent> left;
+  for (const Extent stretch : stretches) {
+    CUdeviceptr begin = stretch.address;
+    const CUdeviceptr end = begin + stretch.bytes;
+    for (const Extent hole : holes) {
+      if (hole.address >= end || hole.address + hole.bytes <= begin) continue;
+      if (hole.address > begin) left.push_back({begin, hole.address - begin});
+      begin = hole.address + hole.bytes;
+    }
+    if (begin < end) left.push_back({begin, end - begin});
   }
-  return sums;
+  return left;
 }
 
 }  // namespace
 
-std::shared_ptr<Sample> Sampler::open(const std::vector<Operand>& operands) {
+std::shared_ptr<Sample> Sampler::open(const Launch& launch, const std::vector<Operand>& operands) {
   auto sample = std::make_shared<Sample>();
-  sample->checksums = workbench_.smallScratch(2 * operands.size() * sizeof(Checksum));
-  for (const Operand& operand : operands) sample->wasFresh.push_back(operand.vessel->isFresh);
+  sample->checksums = workbench_.smallScratch(2 * (operands.size() + 1) * sizeof(Checksum));
+  std::vector<Extent> named{sample->checksums->extent};
+  for (const Operand& operand : operands) {
+    sample->sums.push_back({operand.vessel->extent, firstChecksum(*sample, sample->sums.size())});
+    sample->wasFresh.push_back(operand.vessel->isFresh);
+    named.push_back(Checksums::covered(operand.vessel->extent));
+  }
+  // A trial conceals only blocks. So it lets a kernel pass that writes to a small allocation which it does not name,
+  // and a rerun of that kernel would write there again.
+  const std::vector<Extent> frames = smallHeap_.beginSweep();
+  if (launch.form < Form::statelessKernel) return sample;
+  for (const Extent other : without(frames, named))
+    sample->sums.push_back({other, firstChecksum(*sample, operands.size())});
   return sample;
 }
 
-void Sampler::before(const Launch& launch, Ticket& ticket, Lock& lock) {
-  Stream& stream = *launch.stream;
-  Vessel& checksums = *ticket.sample->checksums;
+void Sampler::begin(const Launch& launch, Sample& sample, Lock& lock) {
   try {
-    stream.wait(checksums.busy);
-    Workbench::zero(stream, checksums.extent, lock);
-    judge_.take(stream, sumsOf(ticket, When::before), lock);
-  } catch (const DriverError&) {
-    checksums.busy.add(stream.advance());
-    ticket.sample.reset();
+    launch.stream->wait(sample.checksums->busy);
+    Workbench::zero(*launch.stream, sample.checksums->extent, lock);
+    judge_.take(*launch.stream, sample.sums, lock);
+    sample.hasBegun = true;
+  } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): if the context is dead, the job's own call says so
   }
 }
 
-void Sampler::after(const Launch& launch, const Ticket& ticket, Lock& lock) {
+void Sampler::finish(const Launch& launch, const Ticket& ticket, bool isEnqueued, Lock& lock) {
   Stream& stream = *launch.stream;
-  std::vector<Judge::Pair> pairs;
-  std::vector<Positions> positions;
-  for (const Operand& operand : ticket.operands) {
-    const std::size_t index = pairs.size();
-    pairs.push_back({checksumOf(*ticket.sample, index, When::before), checksumOf(*ticket.sample, index, When::after)});
-    positions.push_back(operand.positions);
-  }
-  const auto learn = [this, code = launch.code, sample = ticket.sample, positions](const std::vector<bool>& differs) {
-    for (std::size_t index = 0; index < positions.size(); ++index) {
-      // A fresh allocation may have held the very bytes that were written, from the step before.
-      if (differs[index] || !sample->wasFresh[index]) writes_.learn(code, positions[index], differs[index]);
-    }
-  };
   try {
-    judge_.take(stream, sumsOf(ticket, When::after), lock);
-    judge_.ask(stream, pairs, learn, lock);
-  } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): if the context is dead, the job's next call says so
+    if (isEnqueued && ticket.sample->hasBegun) ask(launch, ticket, lock);
+  } catch (const DriverError&) {
+    // Some of the work may have been enqueued.
+    try {
+      stream.advance();
+    } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): it has then waited for the stream instead
+    }
   }
+  ticket.sample->checksums->busy.add(stream.tail());
+  smallHeap_.endSweep(stream.tail());
+}
+
+void Sampler::ask(const Launch& launch, const Ticket& ticket, Lock& lock) {
+  const Sample& sample = *ticket.sample;
+  std::vector<Checksums::Sum> again = sample.sums;
+  for (Checksums::Sum& sum : again) sum.checksum += sizeof(Checksum);
+  std::vector<Judge::Pair> pairs;
+  for (std::size_t index = 0; index <= ticket.operands.size(); ++index) {
+    pairs.push_back({firstChecksum(sample, index), firstChecksum(sample, index) + sizeof(Checksum)});
+  }
+  std::vector<Writes::Role> roles(ticket.operands.size());
+  std::ranges::transform(ticket.operands, roles.begin(), Writes::roleOf);
+  const auto learn = [this, code = launch.code, shape = Writes::shapeOf(ticket.operands), roles,
+                      sample = ticket.sample](const std::vector<bool>& differs) {
+    for (std::size_t index = 0; index < roles.size(); ++index) {
+      // A fresh allocation may have held the very bytes that were written, from the step before.
+      if (differs[index] || !sample->wasFresh[index]) writes_.learnRole(code, roles[index], differs[index]);
+    }
+    writes_.learnShape(code, shape, differs.back());
+  };
+  judge_.take(*launch.stream, again, lock);
+  judge_.ask(*launch.stream, pairs, learn, lock);
 }
 
 }  // namespace huvm

@@ -6,25 +6,32 @@
 
 namespace huvm {
 
-/// A launch whose operands have had their checksums taken, and are about to again.
+/// A launch around which checksums are taken.
 struct Sample {
+  /// Two for each operand, and two for all other small allocations.
   std::shared_ptr<Vessel> checksums;
-  /// For each operand.
+  /// The memory that goes into the first of each two.
+  std::vector<Checksums::Sum> sums;
   std::vector<bool> wasFresh;
+  bool hasBegun = false;
 };
 
 /// Takes the samples from which `Writes` learns. Nothing depends on a sample, so one that fails is given up.
 class Sampler {
  public:
-  Sampler(Workbench& workbench, Judge& judge, Writes& writes) : workbench_(workbench), judge_(judge), writes_(writes) {}
+  Sampler(SmallHeap& smallHeap, Workbench& workbench, Judge& judge, Writes& writes)
+      : smallHeap_(smallHeap), workbench_(workbench), judge_(judge), writes_(writes) {}
 
-  /// Comes before the launch has changed anything that is known of its operands.
-  std::shared_ptr<Sample> open(const std::vector<Operand>& operands);
+  /// Comes before the launch has changed anything that is known of its operands. `finish` must follow.
+  std::shared_ptr<Sample> open(const Launch& launch, const std::vector<Operand>& operands);
   // Around the job's own call, when the ticket's blocks are ready on the launch's stream.
-  void before(const Launch& launch, Ticket& ticket, Lock& lock);
-  void after(const Launch& launch, const Ticket& ticket, Lock& lock);
+  void begin(const Launch& launch, Sample& sample, Lock& lock);
+  void finish(const Launch& launch, const Ticket& ticket, bool isEnqueued, Lock& lock);
 
  private:
+  void ask(const Launch& launch, const Ticket& ticket, Lock& lock);
+
+  SmallHeap& smallHeap_;
   Workbench& workbench_;
   Judge& judge_;
   Writes& writes_;

@@ -11,30 +11,42 @@ namespace {
 
 /// Weights and optimizer state are named again in every step, and an activation only a few times in all.
 constexpr std::uint8_t kLongLivedNamings = 8;
+/// A kernel may use a workspace only for some sizes. So each shape is sampled, until there have been this many.
+constexpr std::size_t kEnoughShapes = 8;
+/// Work on another stream can change an allocation during a sample, but seldom so many times in a row.
+constexpr int kEnoughSuspicions = 3;
 
 /// An optimizer's kernels have more operands than a sample can hold, and nothing is remade from them.
 bool canLearn(const Launch& launch, const std::vector<Operand>& operands) {
   return launch.form != Form::opaque && launch.form != Form::transfer && !launch.namesAll &&
-         operands.size() <= kMaxEntries;
+         operands.size() < kMaxEntries;
 }
 
-bool isShared(const Positions& positions) { return positions.size() > 1; }
+/// False if it was there, or if there are enough.
+bool addShape(std::vector<Writes::Shape>& shapes, Writes::Shape shape) {
+  if (shapes.size() >= kEnoughShapes || std::ranges::count(shapes, shape) > 0) return false;
+  shapes.push_back(shape);
+  return true;
+}
 
 }  // namespace
 
-Writes::Position& Writes::Kernel::operator[](std::uint32_t at) {
-  const auto found = std::ranges::lower_bound(positions, at, {}, &Position::at);
-  return found != positions.end() && found->at == at ? *found : *positions.insert(found, {at});
+Writes::Role Writes::roleOf(const Operand& operand) {
+  const std::uint32_t first = operand.positions.empty() ? kNoPosition : *operand.positions.begin();
+  return Role{first} << 1 | (operand.positions.size() > 1 ? 1 : 0);
 }
 
-bool Writes::Kernel::onlyReads(const Positions& all) {
-  return std::ranges::all_of(all, [&](std::uint32_t at) { return (*this)[at].use == Position::Use::read; });
+Writes::Shape Writes::shapeOf(const std::vector<Operand>& operands) {
+  // A sum, since the operands are in the order of their ids.
+  Shape shape = 0;
+  for (const Operand& operand : operands) shape += mix(mix(roleOf(operand)) + operand.vessel->extent.bytes);
+  return shape;
 }
 
-/// A kernel that is given one operand twice is usually working in place.
-bool Writes::Kernel::seemsToWrite(const Positions& all) {
-  return isShared(all) ||
-         std::ranges::any_of(all, [&](std::uint32_t at) { return (*this)[at].use == Position::Use::written; });
+Writes::Use& Writes::Kernel::useOf(Role role) {
+  auto found = std::ranges::lower_bound(roles, std::pair(role, Use::unseen));
+  if (found == roles.end() || found->first != role) found = roles.emplace(found, role, Use::unseen);
+  return found->second;
 }
 
 Writes::Kernel& Writes::kernel(std::uint32_t code) {
@@ -42,18 +54,26 @@ Writes::Kernel& Writes::kernel(std::uint32_t code) {
   return byCode_[code];
 }
 
-void Writes::judge(const Launch& launch, std::vector<Operand>& operands) {
-  Kernel* known = canLearn(launch, operands) ? &kernel(launch.code) : nullptr;
-  // An optimizer looks as if it only read the weights while the learning rate is 0, or while a loss scaler skips steps.
-  // But it gives no allocation its first data, and so is not believed.
+bool Writes::judge(const Launch& launch, std::vector<Operand>& operands) {
+  for (Operand& operand : operands) {
+    operand.isWritten = operand.isLikelyWritten = operand.mayWrite || operand.vessel->isFresh;
+  }
+  if (!canLearn(launch, operands)) return launch.form == Form::transfer;
+  Kernel& known = kernel(launch.code);
+  const bool isLearnt =
+      known.learntShapes.size() >= kEnoughShapes || std::ranges::count(known.learntShapes, shapeOf(operands)) > 0;
   const bool isCreative = std::ranges::any_of(operands, [](const Operand& one) { return one.vessel->isFresh; });
   for (Operand& operand : operands) {
-    const Vessel& vessel = *operand.vessel;
-    const bool isBelieved =
-        known != nullptr && !operand.isIndirect && (isCreative || vessel.namings < kLongLivedNamings);
-    operand.isWritten = vessel.isFresh || (operand.mayWrite && !(isBelieved && known->onlyReads(operand.positions)));
-    operand.isLikelyWritten = operand.isWritten && (known == nullptr || known->seemsToWrite(operand.positions));
+    if (operand.vessel->isFresh) continue;
+    const Use use = known.useOf(roleOf(operand));
+    // A launch that gives no allocation its first data changes something, though perhaps not every time. An optimizer
+    // looks idle while the learning rate is 0, and a clamp while all is in range.
+    const bool isInPlace = !isCreative && operand.positions.size() > 1;
+    const bool isDoubtful = isInPlace || (!isCreative && operand.vessel->namings >= kLongLivedNamings);
+    operand.isWritten = use != Use::read || !isLearnt || isDoubtful || operand.isIndirect;
+    operand.isLikelyWritten = use == Use::written || isInPlace;
   }
+  return isLearnt && known.suspicions == 0;
 }
 
 /// A kernel is sampled at its 1st, 4th, 16th launch and so on, and whenever it shows something new.
@@ -62,27 +82,26 @@ bool Writes::takeSample(const Launch& launch, const std::vector<Operand>& operan
   Kernel& known = kernel(launch.code);
   ++known.launches;
   bool isDue = std::has_single_bit(known.launches) && std::countr_zero(known.launches) % 2 == 0;
+  isDue = std::exchange(known.isSampleDue, false) || isDue;
+  isDue = addShape(known.sampledShapes, shapeOf(operands)) || isDue;
   for (const Operand& operand : operands) {
-    if (operand.vessel->isFresh) continue;
-    for (const std::uint32_t at : operand.positions) {
-      Position& position = known[at];
-      if (!std::exchange(isShared(operand.positions) ? position.sampledShared : position.sampledAlone, true)) {
-        isDue = true;
-      }
-    }
+    Use& use = known.useOf(roleOf(operand));
+    if (use == Use::unseen && !operand.vessel->isFresh) use = Use::sampled, isDue = true;
   }
   return isDue;
 }
 
-void Writes::learn(std::uint32_t code, const Positions& positions, bool hasChanged) {
-  using Use = Position::Use;
+void Writes::learnRole(std::uint32_t code, Role role, bool hasChanged) {
+  Use& use = kernel(code).useOf(role);
+  use = std::max(use, hasChanged ? Use::written : Use::read);
+}
+
+void Writes::learnShape(std::uint32_t code, Shape shape, bool othersChanged) {
   Kernel& known = kernel(code);
-  // In `a += b` the same kernel as in `c = a + b` is given `a` twice, and only its output's position is to blame.
-  if (hasChanged && isShared(positions) && !known.onlyReads(positions)) return;
-  for (const std::uint32_t at : positions) {
-    Use& use = known[at].use;
-    use = std::max(use, hasChanged ? Use::written : Use::read);
-  }
+  addShape(known.learntShapes, shape);
+  if (known.suspicions >= kEnoughSuspicions) return;
+  known.suspicions = othersChanged ? known.suspicions + 1 : 0;
+  known.isSampleDue = othersChanged;
 }
 
 }  // namespace huvm

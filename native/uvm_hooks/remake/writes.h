@@ -8,14 +8,23 @@
 namespace huvm {
 
 /// What each kernel writes, as learnt from samples: checksums of its operands before and after a launch. It goes by the
-/// position in the arguments, so it holds for any sizes.
+/// position in the arguments, so it comes to hold for any sizes.
 class Writes {
  public:
-  /// Sets `isWritten` and `isLikelyWritten`.
-  void judge(const Launch& launch, std::vector<Operand>& operands);
+  /// Where a kernel is given an operand. `a += b` and `c = a + b` are one kernel, so it matters whether that is twice.
+  using Role = std::uint64_t;
+  /// Stands for the roles and the sizes of a launch's operands.
+  using Shape = std::uint64_t;
+  static Role roleOf(const Operand& operand);
+  static Shape shapeOf(const std::vector<Operand>& operands);
+
+  /// Sets `isWritten` and `isLikelyWritten`. False unless the launch is known to write nothing but its operands.
+  bool judge(const Launch& launch, std::vector<Operand>& operands);
   /// For a launch that has been judged. It then counts as sampled.
   bool takeSample(const Launch& launch, const std::vector<Operand>& operands);
-  void learn(std::uint32_t code, const Positions& positions, bool hasChanged);
+  void learnRole(std::uint32_t code, Role role, bool hasChanged);
+  /// Ends a sample. `othersChanged` is about the small allocations that the launch did not name.
+  void learnShape(std::uint32_t code, Shape shape, bool othersChanged);
 
   /// Whether the kernel, when that was last looked at, was given memory that is not the hook's.
   [[nodiscard]] bool pointsOutside(std::uint32_t code) const {
@@ -24,24 +33,20 @@ class Writes {
   void setPointsOutside(std::uint32_t code, bool outside) { kernel(code).pointsOutside = outside; }
 
  private:
-  struct Position {
-    enum class Use : std::uint8_t { unknown, read, written };
-
-    std::uint32_t at;
-    Use use = Use::unknown;
-    /// Whether it has been sampled as the only pointer to its operand, and as one of several.
-    bool sampledAlone = false;
-    bool sampledShared = false;
-  };
+  enum class Use : std::uint8_t { unseen, sampled, read, written };
   struct Kernel {
     /// Ascending.
-    std::vector<Position> positions;
+    std::vector<std::pair<Role, Use>> roles;
+    /// The first few that were sampled, and those of them that have been learnt.
+    std::vector<Shape> sampledShapes;
+    std::vector<Shape> learntShapes;
     std::uint64_t launches = 0;
+    /// In how many samples in a row other allocations have changed.
+    int suspicions = 0;
+    bool isSampleDue = false;
     bool pointsOutside = false;
 
-    Position& operator[](std::uint32_t at);
-    bool onlyReads(const Positions& all);
-    bool seemsToWrite(const Positions& all);
+    Use& useOf(Role role);
   };
 
   Kernel& kernel(std::uint32_t code);

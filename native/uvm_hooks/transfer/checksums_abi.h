@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../base/mix.h"
+
 namespace huvm {
 
 constexpr const char* kSumKernel = "huvm_sum";
@@ -18,11 +20,9 @@ struct alignas(16) Checksum {
   std::uint64_t high = 0;
 
   static constexpr std::uint64_t kStep = 0x9e3779b97f4a7c15;
-  static constexpr std::uint64_t kMix = 0xd6e8feb86659fd93;
 
   void add(std::uint64_t seed, std::uint64_t index, std::uint64_t word) {
-    const std::uint64_t counter = seed + index * kStep;
-    const __uint128_t product = __uint128_t{word} * (((counter ^ counter >> 32) * kMix) | 1);
+    const __uint128_t product = __uint128_t{word} * (mix(seed + index * kStep) | 1);
     low += static_cast<std::uint64_t>(product);
     high += static_cast<std::uint64_t>(product >> 64);
   }
