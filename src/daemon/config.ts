@@ -4,6 +4,7 @@ import { z } from 'zod';
 import { gpuId, readJsonFile, size } from '../json-file.js';
 import { formatSize, MIN_BLOCK_BYTES } from '../sizes.js';
 
+export const MAX_USERS_PER_GPU = 64;
 export const ADDRESS_HELP = 'HOST:PORT (try 127.0.0.1:9486, or none)';
 
 export function parseAddress(text: string): { host: string; port: number } | undefined {
@@ -18,7 +19,7 @@ const memory = size.refine(
 const gpuMemory = memory.refine((bytes) => bytes > 0, 'no job can run in no GPU memory');
 
 const quota = z.strictObject({ gpuMemory, peerMemory: memory, hostMemory: memory }).partial();
-const userQuota = quota.extend({ maxWeight: z.number().min(1).max(1000).optional() });
+const userQuota = quota.extend({ maxWeight: z.number().min(1).max(1000), historyMemory: memory }).partial();
 
 function uidOf(user: string): number | undefined {
   if (/^\d+$/.test(user)) return Number(user);
@@ -50,6 +51,7 @@ const schema = z
     maxLease: memory,
     gpuMemory,
     hostMemory: memory,
+    usersPerGpu: z.int().min(1).max(MAX_USERS_PER_GPU),
     job: quota,
     user: userQuota,
     users,

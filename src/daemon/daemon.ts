@@ -24,7 +24,7 @@ export class Daemon {
   readonly processes: JobProcesses;
   /** For each GPU, as in `GpuStatus`. */
   readonly counts: { reclaims: number; failures: number; reclaimSeconds: number; overdueBytes: number }[];
-  private readonly landlord: Landlord;
+  private readonly landlord = new Landlord();
   private readonly listeners = new Map<Tenant, () => void>();
   private readonly usages: (Usage | undefined)[] = [];
   private readonly lookedAt: number[];
@@ -36,11 +36,10 @@ export class Daemon {
     readonly socket: string,
     readonly nvml: Nvml,
     readonly gpus: Gpu[],
-    rules: LendingRules,
+    readonly rules: LendingRules,
     readonly log: Logger,
   ) {
     this.lender = new Lender(gpus, rules);
-    this.landlord = new Landlord(rules.quotas);
     this.door = new Door(log);
     this.processes = new JobProcesses(socket);
     this.counts = gpus.map(() => ({ reclaims: 0, failures: 0, reclaimSeconds: 0, overdueBytes: 0 }));
@@ -133,7 +132,12 @@ export class Daemon {
     const seen = this.gpus.filter((gpu) => needsLook(gpu, now));
     for (const { index } of seen) [this.usages[index], this.lookedAt[index]] = [this.nvml.usage(index), now];
     lender.observe(seen, this.usages, (pid) => this.processes.includes(pid));
-    this.landlord.setLimits(tenants, (gpu) => (seen.includes(gpu) ? lender.surveyOf(gpu) : undefined), now);
+    this.landlord.setLimits(
+      tenants,
+      this.rules.quotas,
+      (gpu) => (seen.includes(gpu) ? lender.surveyOf(gpu) : undefined),
+      now,
+    );
     lender.rebalance(now);
 
     for (const donor of this.gpus) {

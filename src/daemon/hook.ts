@@ -1,5 +1,6 @@
 // The daemon's end of one hook's connection.
 import type { Socket } from 'node:net';
+import { quotaOf } from '../peer/quotas.js';
 import { Tenant } from '../peer/tenant.js';
 import type { Gpu } from '../peer/topology.js';
 import { encodeLeases, encodeLimits, encodeSynced, encodeTiming } from '../protocol/messages.js';
@@ -32,6 +33,7 @@ export class HookConnection {
   private planner?: Planner;
   /** Whether records have come since the planner was last asked for advice. */
   private hasNews = false;
+  private unansweredSyncs = 0;
   private sent = Buffer.alloc(0);
   private renewedAt = 0;
 
@@ -60,22 +62,30 @@ export class HookConnection {
     if (message.type === 'stats') return this.takeStats(message);
     require(this.tenant, 'no stats came after its hello');
     if (message.type === 'sync') {
-      await this.planner?.drain();
-      this.send(encodeSynced());
+      void this.answerSync();
     } else if (usesPlans(this.policy)) {
       this.planner ??= new Planner(
         (answer) => this.send(answer),
         (reason) => this.daemon.log.error({ job: this.hello.job, reason }, 'planning failed for this job'),
+        this.tenant.user,
+        quotaOf(this.daemon.rules.quotas, this.tenant.user).historyMemory,
       );
       this.hasNews = true;
       // A copy, because a view would take the whole of the socket's buffer to the other thread.
-      await this.planner.submit({ records: new Uint8Array(message.bytes) });
+      this.planner.observe(new Uint8Array(message.bytes));
     }
   }
 
   close(): void {
     this.planner?.close();
     if (this.tenant) this.daemon.dismiss(this.tenant);
+  }
+
+  /** The socket is read meanwhile, so that the job's death is noticed however long its plan takes. */
+  private async answerSync(): Promise<void> {
+    if (this.unansweredSyncs++ > 0) return;
+    await this.planner?.drain();
+    for (; this.unansweredSyncs > 0; this.unansweredSyncs--) this.send(encodeSynced());
   }
 
   private async takeStats(stats: Stats): Promise<void> {
@@ -85,7 +95,7 @@ export class HookConnection {
       stats.failedDonors.length <= hello.donors.length, 'its stats do not match its donors');
     if (this.tenant) {
       await daemon.update(this.tenant, stats);
-      if (this.hasNews) await this.planner?.submit({ resources: daemon.lender.resourcesOf(this.tenant) });
+      if (this.hasNews) this.planner?.advise(daemon.lender.resourcesOf(this.tenant));
       this.hasNews = false;
     } else {
       const tenant = (this.tenant = new Tenant(hello, this.policy, this.card, this.client, stats, performance.now()));

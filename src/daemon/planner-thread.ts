@@ -8,21 +8,22 @@ import type { Outcome, Task } from './planner.js';
 
 const advisors = new Map<number, Advisor>();
 
-function perform(id: number, task: Task): Uint8Array[] {
+function perform({ id, historyBytes, batches, resources }: Task): Uint8Array[] {
   const advisor = advisors.get(id) ?? new Advisor();
   advisors.set(id, advisor);
-  if ('close' in task) advisors.delete(id);
-  if ('records' in task) advisor.observe(decodeRecords(task.records));
-  const { plan, timing } = 'resources' in task ? advisor.advise(task.resources) : {};
+  advisor.limitHistory(historyBytes);
+  for (const records of batches) advisor.observe(decodeRecords(records));
+  const { plan, timing } = resources ? advisor.advise(resources) : {};
   return [...(plan ? [encodePlan(plan)] : []), ...(timing === undefined ? [] : [encodeTiming(timing)])];
 }
 
-parentPort?.on('message', ({ id, task }: { id: number; task: Task }) => {
+parentPort?.on('message', (task: Task | { forget: number }) => {
+  if ('forget' in task) return void advisors.delete(task.forget);
   let outcome: Outcome;
   try {
-    outcome = { id, messages: perform(id, task) };
+    outcome = { messages: perform(task) };
   } catch (error) {
-    outcome = { id, messages: [], error: (error as Error).stack };
+    outcome = { messages: [], error: (error as Error).stack };
   }
   parentPort?.postMessage(outcome);
 });

@@ -1,4 +1,5 @@
 // Divides one card among the contexts on it.
+import { groupBy } from '../group-by.js';
 import { sum } from '../sum.js';
 import { raise, type Member } from './shares.js';
 
@@ -18,6 +19,8 @@ export interface Claim extends Member {
   needBytes: number;
   /** What it has allocated. An idle one keeps that on the card while no other needs the room. */
   liveBytes: number;
+  /** The part of that for which its own host limit has no room. */
+  stuckBytes: number;
   maxBytes: number;
   /** The present one; 0 for a newcomer. */
   budgetBytes: number;
@@ -39,6 +42,22 @@ function meet(card: Card, claims: Claim[], wants: ((claim: Claim) => number)[]):
 
 /** What each would get if all wanted the whole card. */
 export const fairShares = (card: Card, claims: Claim[]): number[] => meet(card, claims, [() => Infinity]);
+
+/**
+ * What each may hold without being able to give it back. Together, a user's come to what that user would have of the
+ * card if `users` users wanted all of it, whether or not they have come yet.
+ */
+export function firmShares(card: Card, claims: Claim[], users: number): number[] {
+  const ofUsers = groupBy(claims, ({ groups }) => groups[0]);
+  const weights = sum([...ofUsers.keys()], ({ weight }) => weight) + Math.max(0, users - ofUsers.size);
+  const shares = new Map<Claim, number>();
+  for (const [{ weight }, own] of ofUsers) {
+    const roomBytes = Math.floor((Math.min(card.roomBytes, card.maxBytes) * weight) / weights);
+    const wants = [(c: Claim) => c.stuckBytes, (c: Claim) => c.floorBytes, (c: Claim) => c.liveBytes, () => Infinity];
+    meet({ ...card, roomBytes }, own, wants).forEach((bytes, at) => shares.set(own[at], bytes));
+  }
+  return claims.map((claim) => shares.get(claim)!);
+}
 
 /** The next budgets. Needs are met first, and the rest is handed out unasked: a job grows faster than it could ask. */
 export function divideCard(card: Card, claims: Claim[]): number[] {

@@ -1,7 +1,7 @@
 // Keeps every tenant's budget and host limit in step with its card, its neighbours and the operator's limits.
 import { groupBy } from '../group-by.js';
 import { sum } from '../sum.js';
-import { divideCard, fairShares, type Claim } from './budgets.js';
+import { divideCard, fairShares, firmShares, type Card, type Claim } from './budgets.js';
 import { membersOf, type Quotas } from './quotas.js';
 import { leftOver } from './shares.js';
 import { headroomOf, type Survey } from './spare.js';
@@ -33,30 +33,61 @@ function claimOf(tenant: Tenant, now: number): Omit<Claim, 'groups'> {
     floorBytes: FLOOR_FRAMES * hello.frameBytes,
     needBytes: tenant.activity.isIdle(now) ? 0 : roomFor(stats.peakBytes),
     liveBytes: roomFor(stats.liveBytes),
+    stuckBytes: Math.max(0, stats.liveBytes - hello.hostLimitBytes),
     maxBytes: tenant.isAway() ? 0 : hello.gpuMemoryBytes || Infinity,
     budgetBytes: limits.budgetBytes,
   };
 }
 
+/** First come, first served: an allocation cannot wait for a larger share to be granted. */
+function setHostLimits(tenants: Tenant[], quotas: Quotas, firm: Map<Tenant, number>): void {
+  const members = membersOf(tenants, quotas, 'hostMemory', ({ hello }) =>
+    hello.ownHostLimit ? hello.hostLimitBytes : Infinity,
+  );
+  const used = tenants.map((tenant) => {
+    const { hostBytes, liveBytes, budgetBytes } = tenant.stats;
+    return Math.max(hostBytes, liveBytes - Math.min(budgetBytes, firm.get(tenant)!));
+  });
+  leftOver(quotas.hostMemory ?? Infinity, members, used).forEach((bytes, at) => {
+    tenants[at].limits.hostLimitBytes = Math.min(bytes, tenants[at].hello.hostLimitBytes);
+  });
+}
+
+/**
+ * A hook grants its job as much as its budget and its host limit together. So a budget beyond the firm share is paid
+ * for out of the host limit, which then has room for the data when the budget falls again.
+ */
+function setBudgets(card: Card, owners: Tenant[], claims: Claim[], firm: Map<Tenant, number>): void {
+  const capacities = owners.map((owner) => firm.get(owner)! + owner.limits.hostLimitBytes);
+  const capped = claims.map((claim, at) => ({ ...claim, maxBytes: Math.min(claim.maxBytes, capacities[at]) }));
+  const fair = fairShares(card, capped);
+  divideCard(card, capped).forEach((budgetBytes, at) => {
+    const { limits } = owners[at];
+    Object.assign(limits, { budgetBytes, fairBytes: limits.fairBytes || fair[at] });
+    // A suspended job allocates nothing, and needs all of its host limit to leave the card.
+    if (!limits.suspended) limits.hostLimitBytes = Math.min(limits.hostLimitBytes, capacities[at] - budgetBytes);
+  });
+}
+
 export class Landlord {
   private readonly rooms = new Map<Gpu, { at: number; bytes: number }[]>();
 
-  constructor(private readonly quotas: Quotas) {}
-
   /** `surveyOf` gives what is known of a GPU now, if anything. */
-  setLimits(tenants: Tenant[], surveyOf: (gpu: Gpu) => Survey | undefined, now: number): void {
-    const cards = groupBy(tenants, ({ card }) => card);
-    for (const gpu of this.rooms.keys()) if (!cards.has(gpu)) this.rooms.delete(gpu);
-    for (const [gpu, owners] of cards) this.setBudgets(gpu, owners, this.room(gpu, surveyOf(gpu), owners, now), now);
-
-    // First come, first served: an allocation cannot wait for a larger share to be granted.
-    const members = membersOf(tenants, this.quotas, 'hostMemory', ({ hello }) =>
-      hello.ownHostLimit ? hello.hostLimitBytes : Infinity,
-    );
-    const used = tenants.map(({ stats }) => Math.max(stats.hostBytes, stats.liveBytes - stats.budgetBytes));
-    leftOver(this.quotas.hostMemory ?? Infinity, members, used).forEach((bytes, at) => {
-      tenants[at].limits.hostLimitBytes = Math.min(bytes, tenants[at].hello.hostLimitBytes);
+  setLimits(tenants: Tenant[], quotas: Quotas, surveyOf: (gpu: Gpu) => Survey | undefined, now: number): void {
+    const byCard = groupBy(tenants, ({ card }) => card);
+    for (const gpu of this.rooms.keys()) if (!byCard.has(gpu)) this.rooms.delete(gpu);
+    const firm = new Map<Tenant, number>();
+    const cards = [...byCard].map(([gpu, owners]) => {
+      const roomBytes = this.room(gpu, surveyOf(gpu), owners, now);
+      const card = { roomBytes, slackBytes: headroomOf(gpu) / 2, maxBytes: quotas.gpuMemory ?? Infinity };
+      const members = membersOf(owners, quotas, 'gpuMemory', ({ hello }) => hello.gpuMemoryBytes || Infinity);
+      const claims = owners.map((owner, at) => ({ ...members[at], ...claimOf(owner, now) }));
+      const shares = quotas.usersPerGpu ? firmShares(card, claims, quotas.usersPerGpu) : claims.map(() => Infinity);
+      owners.forEach((owner, at) => firm.set(owner, shares[at]));
+      return { card, owners, claims };
     });
+    setHostLimits(tenants, quotas, firm);
+    for (const { card, owners, claims } of cards) setBudgets(card, owners, claims, firm);
   }
 
   private room(gpu: Gpu, survey: Survey | undefined, owners: Tenant[], now: number): number {
@@ -70,16 +101,5 @@ export class Landlord {
     }
     this.rooms.set(gpu, samples);
     return samples.at(0)?.bytes ?? Math.floor(gpu.totalBytes - headroomOf(gpu));
-  }
-
-  private setBudgets(gpu: Gpu, owners: Tenant[], roomBytes: number, now: number): void {
-    const card = { roomBytes, slackBytes: headroomOf(gpu) / 2, maxBytes: this.quotas.gpuMemory ?? Infinity };
-    const members = membersOf(owners, this.quotas, 'gpuMemory', ({ hello }) => hello.gpuMemoryBytes || Infinity);
-    const claims = owners.map((owner, at) => ({ ...members[at], ...claimOf(owner, now) }));
-    const fair = fairShares(card, claims);
-    divideCard(card, claims).forEach((budgetBytes, at) => {
-      const { limits } = owners[at];
-      Object.assign(limits, { budgetBytes, fairBytes: limits.fairBytes || fair[at] });
-    });
   }
 }

@@ -1,7 +1,7 @@
 // The operator's limits, and how they sort tenants into users and jobs.
 import { groupBy } from '../group-by.js';
 import type { Member } from './shares.js';
-import type { Tenant } from './tenant.js';
+import type { Tenant, User } from './tenant.js';
 
 export interface Quota {
   /** On each card. */
@@ -13,15 +13,21 @@ export interface Quota {
 
 export interface UserQuota extends Quota {
   maxWeight?: number;
+  /** Of the daemon's own memory, for the past of all of the user's jobs. */
+  historyMemory?: number;
 }
 
 /** `gpuMemory` and `hostMemory` are for all jobs together. */
 export interface Quotas extends Omit<Quota, 'peerMemory'> {
+  /** How many users each card must stay able to serve: see `firmShares` in budgets.ts. */
+  usersPerGpu?: number;
   job?: Quota;
   user?: UserQuota;
   /** By uid. What an entry leaves out is as in `user`. */
   users?: Map<number, UserQuota>;
 }
+
+export const quotaOf = ({ user, users }: Quotas, who: User): UserQuota => ({ ...user, ...users?.get(who) });
 
 /**
  * The user and the job of each tenant. `asked` is a tenant's own limit, which is the whole job's. Against other users
@@ -35,8 +41,8 @@ export function membersOf(
 ): Member[] {
   const members = new Map<Tenant, Member>();
   const heaviest = (group: Tenant[]): number => Math.max(...group.map(({ hello }) => hello.weight));
-  for (const [uid, ofUser] of groupBy(tenants, ({ peer }) => peer.uid)) {
-    const quota = { ...quotas.user, ...quotas.users?.get(uid) };
+  for (const [who, ofUser] of groupBy(tenants, ({ user }) => user)) {
+    const quota = quotaOf(quotas, who);
     const user = { weight: Math.min(heaviest(ofUser), quota.maxWeight ?? 1), maxBytes: quota[tier] ?? Infinity };
     for (const ofJob of groupBy(ofUser, ({ hello }) => hello.job).values()) {
       const maxBytes = Math.min(quotas.job?.[tier] ?? Infinity, Math.max(...ofJob.map(asked)));

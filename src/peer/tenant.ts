@@ -9,6 +9,9 @@ const BUSY_MS = 10_000;
 
 const movedBytes = ({ bytes }: Stats): number => bytes.toPeer + bytes.fromPeer + bytes.toHost + bytes.fromHost;
 
+/** Who has limits and shares: a uid. */
+export type User = number;
+
 /** One hook's context on one card, as the daemon knows it. Times are in milliseconds. */
 export class Tenant {
   /** One for each donor of its `hello`. */
@@ -33,6 +36,10 @@ export class Tenant {
     this.leases = hello.donors.map((_, place) => stats.donorBytes[place]);
     this.activity = new Activity(stats, now);
     this.busyAt = peakBytes > 0 ? now : -Infinity;
+  }
+
+  get user(): User {
+    return this.peer.uid;
   }
 
   update(stats: Stats, now: number): void {

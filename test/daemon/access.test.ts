@@ -2,49 +2,17 @@
 import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { chmodSync } from 'node:fs';
-import { connect } from 'node:net';
 import { dirname } from 'node:path';
 import fc from 'fast-check';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { jobEnvironment } from '../../src/cli/environment.js';
 import { PROTOCOL_VERSION, Tag } from '../../src/protocol/messages.js';
 import { readBodies, Reader, Writer } from '../../src/protocol/wire.js';
 import { GiB, MiB } from '../../src/sizes.js';
 import { sum } from '../../src/sum.js';
+import { as, canBe, client, FIRST, hello, SECOND, stats } from '../support/clients.js';
 import { scratchFile } from '../support/replays.js';
 import { configFile, eventually, HUVM, JOB, machineFile, server, user } from '../support/server.js';
-
-const [FIRST, SECOND] = [61001, 61002];
-const as = (uid: number, command: string[]) => [
-  'setpriv',
-  `--reuid=${uid}`,
-  `--regid=${uid}`,
-  '--clear-groups',
-  ...command,
-];
-const canBe = (uid: number) => spawnSync('setpriv', as(uid, [HUVM, '--version']).slice(1)).status === 0;
-
-const hello = ({ job = 'liar', gpu = '', weight = 1, donors = [] as string[], version = PROTOCOL_VERSION }) => {
-  const writer = new Writer().number(Tag.hello, version).text(job).text('command').text(gpu).text('');
-  return writer
-    .number(1000 * weight, 2 * MiB, 0, 1024 * GiB, 0)
-    .list(donors, (uuid) => writer.text(uuid).number(0))
-    .finish();
-};
-/** Stats in which every size and count comes from `value`. */
-const stats = (donors: number, value: () => number) => {
-  const values = (count: number) => Array.from({ length: count }, value);
-  return new Writer()
-    .number(Tag.stats, 0, 1, ...values(7), donors, ...values(donors), 0, ...values(9), donors, ...values(4 * donors), 0)
-    .finish();
-};
-
-function client(socket: string, ...messages: Buffer[]) {
-  const connection = connect(socket).on('error', () => {});
-  onTestFinished(() => void connection.destroy());
-  connection.resume().write(Buffer.concat(messages));
-  return connection;
-}
 
 describe.runIf(canBe(FIRST))('with two users (this needs root, and a checkout that they can read)', () => {
   async function sharedServer(config = {}) {

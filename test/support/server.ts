@@ -50,6 +50,11 @@ export function user(more: Record<string, string> = {}) {
         child.stdin.write(`${mebibytes / 4}\n`);
         if ((await line()) === undefined) throw new Error('the job has ended');
       },
+      /** For JOB: has it allocate until it is refused, and returns the MiB that it holds. */
+      async fill() {
+        child.stdin.write('fill\n');
+        return 4 * Number(await line());
+      },
       async tell(word: 'idle' | 'wake' | 'wait') {
         child.stdin.write(`${word}\n`);
         await line();
@@ -66,10 +71,15 @@ export function user(more: Record<string, string> = {}) {
 export const configFile = (config: object): string => scratchFile('config.json', JSON.stringify(config));
 
 /** An operator's daemon on an emulated machine, and a user whose jobs go to it. */
-export async function server(settings: Partial<ChildSettings> = {}, file = machineFile()) {
+export async function server(settings: Partial<ChildSettings> = {}, file = machineFile(), variables = {}) {
   const [machine, socket] = [loadMachine(file), scratchFile('huvm.sock')];
   const onMachine = (options?: EmulatorOptions) => emulatorEnvironment(machine, `${socket}.state`, options);
-  const daemon = await startDaemon({ socket, env: onMachine(), listen: '127.0.0.1:0', ...settings });
+  const daemon = await startDaemon({
+    socket,
+    env: { ...onMachine(), ...variables },
+    listen: '127.0.0.1:0',
+    ...settings,
+  });
   onTestFinished(() => daemon.stop());
   const client = user({ HUVM_SOCKET: socket });
   const status = async () => (await ask(socket, 'status'))!;
