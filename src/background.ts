@@ -23,19 +23,26 @@ export async function spawnBackground(
   return child;
 }
 
-/** Empty where the process is gone or hidden. */
-function readProc(pid: number, file: string): string {
+/** Empty where the file is gone or hidden, as those of /proc are at any moment. */
+export function readOrEmpty(path: string): string {
   try {
-    return readFileSync(`/proc/${pid}/${file}`, 'utf8');
+    return readFileSync(path, 'utf8');
   } catch {
     return '';
   }
 }
 
+/** The fields of a process's stat file, from its state on. */
+function statOf(pid: number): string[] {
+  const stat = readOrEmpty(`/proc/${pid}/stat`);
+  return stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+}
+
+export const isStopped = (pid: number): boolean => statOf(pid)[0] === 'T';
+
 /** Tells a process from a later one with the same pid. Undefined once it has ended, even if nobody has waited for it. */
 export function startTimeOf(pid: number): string | undefined {
-  const stat = readProc(pid, 'stat');
-  const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+  const fields = statOf(pid);
   return fields[0] === 'Z' ? undefined : fields[19];
 }
 
@@ -44,7 +51,7 @@ export const isRunning = (pid: number, startTime: string | undefined): boolean =
 
 /** Whether a process was started as part of a job that uses the daemon at `socket`. */
 export function isJobOf(socket: string, pid: number): boolean {
-  const variables = `\0${readProc(pid, 'environ')}`;
+  const variables = `\0${readOrEmpty(`/proc/${pid}/environ`)}`;
   return variables.includes(`\0HUVM_SOCKET=${socket}\0`) && variables.includes('\0HUVM_JOB=');
 }
 

@@ -1,22 +1,23 @@
 // The command line. Each command is imported when it is chosen, so that `huvm run` starts quickly.
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { Command, Option } from 'commander';
 import { UserError } from '../errors.js';
-import { packageRoot } from '../paths.js';
+import { description, version } from '../version.js';
 import type { DaemonOptions } from './daemon.js';
 import type { DoctorOptions } from './doctor.js';
+import type { DrainOptions } from './drain.js';
 import { CannotRun } from './exec.js';
-import { blockSize, gpuIds, gpuSize, list, size, weight } from './options.js';
+import { blockSize, gpuIds, gpuSize, list, moreGpuIds, reason, seconds, size, weight } from './options.js';
 import type { RunOptions } from './run.js';
 import { say } from './say.js';
 
-const manifest = JSON.parse(readFileSync(join(packageRoot, 'package.json'), 'utf8')) as Record<string, string>;
+// Without a listener, Node would open its debugger on a port that any user of the machine can reach.
+process.on('SIGUSR1', () => {});
+
 const emulate = (): Option => new Option('--emulate <machine>', 'h200, hgx-h200, dgx1, or a machine file');
 
 const program = new Command('huvm')
-  .description(manifest.description)
-  .version(manifest.version)
+  .description(description)
+  .version(version)
   .enablePositionalOptions()
   .configureOutput({
     outputError: (text) =>
@@ -41,7 +42,8 @@ program
   .option('--name <name>', 'what status, suspend and the metrics call the job (default: a random one)')
   .option('--weight <number>', "its share of a contended card, against other jobs' weights (default: 1)", weight)
   .option('--write-through', 'keep a copy on the host of all that is on donors, to survive the loss of one')
-  .option('--donor-gpus <ids>', 'GPUs that may lend although the job cannot see them', gpuIds)
+  .option('--donor-gpus <ids>', 'GPUs that may lend although the job cannot see them, or none', gpuIds)
+  .option('--no-borrow', 'borrow from no GPU at all, and page to the host alone')
   .addOption(
     new Option('--mode <mode>', 'move blocks, look for hidden pointers, or move nothing').choices([
       'paged',
@@ -68,6 +70,7 @@ program
   .option('--socket <path>', 'where jobs connect (default: HUVM_SOCKET, or /run/huvm/huvm.sock)')
   .option('--listen <host:port>', 'where to serve /metrics and /healthz, or none (default: 127.0.0.1:9486)')
   .option('--config <file>', 'settings and limits, in JSON; flags go before it')
+  .option('--check', 'check the settings, and start nothing')
   .option('--lend-gpus <ids>', 'the GPUs that may lend, or none (default: all)', gpuIds)
   .option('--headroom <size>', 'what stays free on each donor (default: 1g, or an eighth of a small card)', size)
   .option('--max-lease <size>', 'the most that each donor lends, net of contexts', size)
@@ -95,13 +98,29 @@ program
   .action(async (job: string) => (await import('./suspend.js')).resume(job));
 
 program
+  .command('drain')
+  .description('stop GPUs from lending, and return once nothing is borrowed there')
+  .argument('<gpus...>', 'indexes or UUIDs', moreGpuIds)
+  .option('--reason <word>', 'a name by which undrain can withdraw this drain alone', reason, 'operator')
+  .option('--wake', 'let suspended borrowers run until they have given their memory back')
+  .option('--timeout <seconds>', 'fail if memory is still borrowed after so long (default: wait for ever)', seconds)
+  .action(async (ids: string[], options: DrainOptions) => (await import('./drain.js')).drain(ids, options));
+
+program
+  .command('undrain')
+  .description('let drained GPUs lend again')
+  .argument('<gpus...>', 'indexes or UUIDs', moreGpuIds)
+  .option('--reason <word>', 'withdraw only the drain of this name (default: all)', reason)
+  .action(async (ids: string[], options: { reason?: string }) => (await import('./drain.js')).undrain(ids, options));
+
+program
   .command('doctor')
   .description('check the driver, the GPUs and their links, with a verified copy over each path')
   .option('--json', 'print JSON')
   .addOption(emulate())
   .action(async (options: DoctorOptions) => (await import('./doctor.js')).doctor(options));
 
-if (!['run', 'daemon'].includes(process.argv[2])) {
+if (!['run', 'daemon', 'drain', 'undrain'].includes(process.argv[2])) {
   (await import('./bench.js')).addBenchCommand(program);
   // A reader such as `head` may leave early.
   process.stdout.on('error', () => process.exit());

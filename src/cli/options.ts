@@ -27,6 +27,20 @@ export const list =
 
 export const gpuIds = (text: string): string[] => (text.trim().toLowerCase() === 'none' ? [] : list(String)(text));
 
+/** For an argument that is given several times, each time one id or a list. */
+export const moreGpuIds = (text: string, before: string[] = []): string[] => [...before, ...list(String)(text)];
+
+/** It becomes part of a file's name. */
+export function reason(text: string): string {
+  if (/^[\w.-]{1,64}$/.test(text)) return text;
+  throw new InvalidArgumentError('It must be 1 to 64 letters, digits, dots, dashes or underscores.');
+}
+
+export function seconds(text: string): number {
+  if (Number(text) > 0) return Number(text);
+  throw new InvalidArgumentError('It must be a number of seconds above 0.');
+}
+
 export function weight(text: string): number {
   if (Number(text) >= 0.001 && Number(text) <= 1000) return Number(text);
   throw new InvalidArgumentError('It must be a number from 0.001 to 1000.');

@@ -4,8 +4,9 @@ import { ask } from '../daemon/client.js';
 import { emulatorVariables } from '../daemon/emulation.js';
 import { UserError } from '../errors.js';
 import { emulatorFolder } from '../paths.js';
+import { NO_BORROW, POLICY_NAMES, policyOf } from '../peer/policies.js';
 import { findGpu, visibleGpus } from '../peer/topology.js';
-import { POLICIES } from '../protocol/policy.js';
+import { usesPlans } from '../protocol/policy.js';
 import { jobEnvironment, type JobOptions } from './environment.js';
 import { checkCommand, exec } from './exec.js';
 import { joinDaemon, type Joined } from './join.js';
@@ -13,14 +14,16 @@ import { joinDaemon, type Joined } from './join.js';
 export interface RunOptions extends Omit<JobOptions, 'socket' | 'job' | 'policy'> {
   name?: string;
   gpu?: string;
+  borrow?: boolean;
   record?: string;
   timeline?: string;
   emulate?: string;
 }
 
 /** An operator's daemon lends whatever it may. A user's own lends only what the user could see, or has named. */
-function donorsFor({ gpus, own }: Joined, named: string[] | undefined): string[] {
-  const visible = visibleGpus(gpus, process.env.CUDA_VISIBLE_DEVICES);
+function donorsFor({ gpus, own }: Joined, { donorGpus: named, gpu }: RunOptions): string[] {
+  // What --gpu hides lends like any hidden GPU, once the user has said which of those may.
+  const visible = named && gpu !== undefined ? [] : visibleGpus(gpus, process.env.CUDA_VISIBLE_DEVICES);
   const unasked = own ? [] : gpus;
   const hidden = gpus.length > 0 && named ? named.map((id) => findGpu(gpus, id)) : unasked;
   return gpus.filter((gpu) => gpu.mayLend && [...visible, ...hidden].includes(gpu)).map(({ uuid }) => uuid);
@@ -45,10 +48,12 @@ async function cardFor({ gpus, socket }: Joined, id: string): Promise<string | u
 }
 
 export async function run(command: string[], options: RunOptions): Promise<void> {
-  const { gpu, record, timeline, emulate } = options;
+  const { gpu, record, timeline, emulate, borrow = true } = options;
   if (command.length === 0) throw new UserError('no command to run (try: huvm run -- python train.py)');
-  if (!POLICIES.some((policy) => policy === (process.env.HUVM_POLICY || 'full'))) {
-    throw new UserError(`HUVM_POLICY must be one of ${POLICIES.join(', ')}`);
+  const policy = policyOf(process.env.HUVM_POLICY);
+  if (!policy) throw new UserError(`HUVM_POLICY must be one of ${POLICY_NAMES.join(', ')}`);
+  if (!borrow && (options.donorGpus?.length || options.loopbackPeer)) {
+    throw new UserError('--no-borrow leaves no use for --donor-gpus or --loopback-peer');
   }
   checkCommand(command[0]);
   addon();
@@ -61,9 +66,12 @@ export async function run(command: string[], options: RunOptions): Promise<void>
       ...options,
       job: options.name || undefined,
       socket: daemon.socket,
-      donorGpus: donorsFor(daemon, options.donorGpus),
+      policy: borrow ? undefined : usesPlans(policy) ? NO_BORROW : 'demand',
+      donorGpus: borrow ? donorsFor(daemon, options) : [],
     }),
   };
+  // A list that an outer `huvm run` has left would take the place of an empty one.
+  if (options.donorGpus) delete process.env.HUVM_DONOR_GPUS;
   const card = gpu === undefined ? undefined : await cardFor(daemon, gpu);
   if (card !== undefined) variables.CUDA_VISIBLE_DEVICES = card;
   if (record !== undefined || timeline !== undefined) {

@@ -22,6 +22,9 @@ export function socketPath(path: string): string {
   throw new UserError(`${full} is too long a path for a socket (at most ${MAX_SOCKET_PATH_BYTES} bytes)`);
 }
 
+/** Where an operator's daemon is, unless its settings say otherwise. */
+export const operatorSocket = (): string => socketPath(process.env.HUVM_SOCKET || SYSTEM_SOCKET);
+
 /** Undefined if no daemon is there. */
 export async function ask<R extends Request>(
   path: string,

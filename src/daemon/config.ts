@@ -5,6 +5,8 @@ import { gpuId, readJsonFile, size } from '../json-file.js';
 import { formatSize, MIN_BLOCK_BYTES } from '../sizes.js';
 
 export const MAX_USERS_PER_GPU = 64;
+/** A directory service that is down must not hold up a reload for long. */
+const LOOKUP_MS = 2000;
 export const ADDRESS_HELP = 'HOST:PORT (try 127.0.0.1:9486, or none)';
 
 export function parseAddress(text: string): { host: string; port: number } | undefined {
@@ -24,40 +26,49 @@ const userQuota = quota.extend({ maxWeight: z.number().min(1).max(1000), history
 function uidOf(user: string): number | undefined {
   if (/^\d+$/.test(user)) return Number(user);
   if (user.includes('\0')) return undefined;
-  const { status, stdout } = spawnSync('id', ['-u', '--', user], { encoding: 'utf8' });
+  const { status, stdout } = spawnSync('id', ['-u', '--', user], { encoding: 'utf8', timeout: LOOKUP_MS });
   return user && status === 0 ? Number(stdout) : undefined;
 }
 
-const users = z.record(z.string(), userQuota).transform((quotas, context) => {
-  const byUid = new Map<number, z.infer<typeof userQuota>>();
-  for (const [user, own] of Object.entries(quotas)) {
-    const uid = uidOf(user);
-    if (uid !== undefined && !byUid.has(uid)) byUid.set(uid, own);
-    else {
-      const message = uid === undefined ? 'there is no such user (give a name or a uid)' : `uid ${uid} is listed twice`;
-      context.addIssue({ code: 'custom', path: [user], message });
+type Warn = (message: string) => void;
+
+/** Accounts come and go without the file being touched, so an unknown one is no error. */
+const users = (warn: Warn) =>
+  z.record(z.string(), userQuota).transform((quotas, context) => {
+    const byUid = new Map<number, z.infer<typeof userQuota>>();
+    for (const [user, own] of Object.entries(quotas)) {
+      const uid = uidOf(user);
+      if (uid === undefined) warn(`there is no user ${JSON.stringify(user)}, so that entry is passed over`);
+      else if (byUid.has(uid))
+        context.addIssue({ code: 'custom', path: [user], message: `uid ${uid} is listed twice` });
+      else byUid.set(uid, own);
     }
-  }
-  return byUid;
-});
+    return byUid;
+  });
 
-const schema = z
-  .strictObject({
-    socket: z.string().startsWith('/', 'expected a full path'),
-    listen: z.string().refine((text) => text === 'none' || parseAddress(text), `expected ${ADDRESS_HELP}`),
-    logLevel: z.enum(['error', 'warn', 'info']),
-    lendGpus: z.array(gpuId),
-    headroom: memory,
-    maxLease: memory,
-    gpuMemory,
-    hostMemory: memory,
-    usersPerGpu: z.int().min(1).max(MAX_USERS_PER_GPU),
-    job: quota,
-    user: userQuota,
-    users,
-  })
-  .partial();
+const schema = (warn: Warn) =>
+  z
+    .strictObject({
+      socket: z.string().startsWith('/', 'expected a full path'),
+      listen: z.string().refine((text) => text === 'none' || parseAddress(text), `expected ${ADDRESS_HELP}`),
+      logLevel: z.enum(['error', 'warn', 'info']),
+      lendGpus: z.array(gpuId),
+      headroom: memory,
+      maxLease: memory,
+      gpuMemory,
+      hostMemory: memory,
+      usersPerGpu: z.int().min(1).max(MAX_USERS_PER_GPU),
+      job: quota,
+      user: userQuota,
+      users: users(warn),
+    })
+    .partial();
 
-export type Config = z.infer<typeof schema>;
+export type Config = z.infer<ReturnType<typeof schema>>;
 
-export const loadConfig = (path: string): Config => readJsonFile(path, schema, 'config');
+export const loadConfig = (path: string, warn: Warn = () => {}): Config =>
+  readJsonFile(
+    path,
+    schema((message) => warn(`${path}: ${message}`)),
+    'config',
+  );

@@ -1,6 +1,7 @@
 // The daemon's state: the machine, its jobs, and their budgets and leases.
 import { setTimeout as sleep, setImmediate as soon } from 'node:timers/promises';
 import type { Logger } from 'pino';
+import { Borrowers } from '../peer/borrowers.js';
 import { Landlord } from '../peer/landlord.js';
 import { Lender, type LendingRules } from '../peer/lender.js';
 import type { Nvml, Usage } from '../peer/nvml.js';
@@ -9,6 +10,7 @@ import type { Gpu } from '../peer/topology.js';
 import type { Stats } from '../protocol/messages.js';
 import { sum } from '../sum.js';
 import { Door } from './door.js';
+import { readDrains } from './drains.js';
 import { JobProcesses } from './jobs.js';
 
 /** How often the GPUs are looked at, and so how long a foreign process can go unnoticed. */
@@ -24,6 +26,7 @@ export class Daemon {
   readonly processes: JobProcesses;
   /** For each GPU, as in `GpuStatus`. */
   readonly counts: { reclaims: number; failures: number; reclaimSeconds: number; overdueBytes: number }[];
+  readonly borrowers: Borrowers[];
   private readonly landlord = new Landlord();
   private readonly listeners = new Map<Tenant, () => void>();
   private readonly usages: (Usage | undefined)[] = [];
@@ -36,13 +39,14 @@ export class Daemon {
     readonly socket: string,
     readonly nvml: Nvml,
     readonly gpus: Gpu[],
-    readonly rules: LendingRules,
+    rules: LendingRules,
     readonly log: Logger,
   ) {
     this.lender = new Lender(gpus, rules);
     this.door = new Door(log);
     this.processes = new JobProcesses(socket);
     this.counts = gpus.map(() => ({ reclaims: 0, failures: 0, reclaimSeconds: 0, overdueBytes: 0 }));
+    this.borrowers = gpus.map((gpu) => new Borrowers(gpu, performance.now()));
     this.lookedAt = gpus.map(() => -Infinity);
   }
 
@@ -94,6 +98,12 @@ export class Daemon {
     this.listeners.delete(tenant);
   }
 
+  /** What jobs have been granted stays theirs, as when a share falls. */
+  setRules(rules: LendingRules): void {
+    this.lender.rules = rules;
+    void this.rebalance();
+  }
+
   toggleLending(): void {
     this.lender.paused = !this.lender.paused;
     this.log.info(this.lender.paused ? 'lending is paused' : 'lending goes on');
@@ -109,7 +119,8 @@ export class Daemon {
   /** For a report: looks at every GPU that has not just been looked at. */
   refresh(): void {
     const now = performance.now();
-    if (this.listeners.size === 0 || this.lookedAt.some((at) => now - at > 2 * TICK_MS)) this.rebalanceNow(() => true);
+    const isStale = this.listeners.size === 0 || this.lookedAt.some((at) => now - at > 2 * TICK_MS);
+    if (this.takeDrains() || isStale) this.rebalanceNow(() => true);
   }
 
   /** Calls that come close together share one run. */
@@ -117,11 +128,22 @@ export class Daemon {
     const restMs = this.restsUntil - performance.now();
     return (this.pending ??= (restMs >= 1 ? sleep(restMs) : soon()).then(() => {
       this.pending = undefined;
+      this.takeDrains();
       this.rebalanceNow((gpu, now) => {
         const owners = this.lender.ownersOf(gpu).length;
         return this.lender.mayLend(gpu) || owners > 1 || (owners > 0 && now - this.lookedAt[gpu.index] > QUIET_MS);
       });
     }));
+  }
+
+  /** True if they have changed. */
+  private takeDrains(): boolean {
+    const found = readDrains(this.socket);
+    const drains = this.gpus.map((gpu) => found.filter(({ uuid }) => uuid === gpu.uuid).map(({ reason }) => reason));
+    const changed = this.gpus.filter(({ index }) => drains[index].join() !== (this.lender.drains[index] ?? []).join());
+    for (const { index, uuid } of changed) this.log.info({ gpu: uuid, reasons: drains[index] }, 'drains have changed');
+    this.lender.drains = drains;
+    return changed.length > 0;
   }
 
   private rebalanceNow(needsLook: (gpu: Gpu, now: number) => boolean): void {
@@ -134,7 +156,7 @@ export class Daemon {
     lender.observe(seen, this.usages, (pid) => this.processes.includes(pid));
     this.landlord.setLimits(
       tenants,
-      this.rules.quotas,
+      lender.rules.quotas,
       (gpu) => (seen.includes(gpu) ? lender.surveyOf(gpu) : undefined),
       now,
     );
@@ -142,6 +164,7 @@ export class Daemon {
 
     for (const donor of this.gpus) {
       const counts = this.counts[donor.index];
+      this.borrowers[donor.index].observe(this.usages[donor.index], tenants, now);
       tenants.forEach((tenant, at) => this.noteReclaim(tenant, donor, formerLeases[at][tenant.placeOf(donor)] ?? 0));
       if (counts.overdueBytes > 0) counts.reclaimSeconds += Math.min(now - this.rebalancedAt, 5 * TICK_MS) / 1000;
       counts.overdueBytes = sum(tenants, (tenant) => Math.max(0, tenant.heldOn(donor) - tenant.leaseOn(donor)));

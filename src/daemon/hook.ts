@@ -1,18 +1,19 @@
 // The daemon's end of one hook's connection.
 import type { Socket } from 'node:net';
+import { LEASE_VALID_MS } from '../peer/borrowers.js';
+import { POLICY_NAMES, policyOf } from '../peer/policies.js';
 import { quotaOf } from '../peer/quotas.js';
 import { Tenant } from '../peer/tenant.js';
 import type { Gpu } from '../peer/topology.js';
 import { encodeLeases, encodeLimits, encodeSynced, encodeTiming } from '../protocol/messages.js';
 import type { Hello, HookMessage, Stats } from '../protocol/messages.js';
-import { POLICIES, usesPlans, type Policy } from '../protocol/policy.js';
+import { usesPlans, type Policy } from '../protocol/policy.js';
 import { MAX_MESSAGE_BYTES, ProtocolError } from '../protocol/wire.js';
 import { MiB } from '../sizes.js';
 import type { Daemon } from './daemon.js';
 import { Planner } from './planner.js';
 import type { Credentials } from './trust.js';
 
-const LEASE_VALID_MS = 10_000;
 const LEASE_RENEWAL_MS = 2000;
 const MAX_UNSENT_BYTES = 2 * MAX_MESSAGE_BYTES;
 const MAX_DONORS = 64;
@@ -43,9 +44,9 @@ export class HookConnection {
     private readonly client: Credentials,
     hello: Hello,
   ) {
-    const policy = POLICIES.find((name) => name === (hello.policy || 'full'));
+    const policy = policyOf(hello.policy);
     const card = daemon.gpus.find(({ uuid }) => uuid === hello.gpu);
-    require(policy, `HUVM_POLICY is not one of ${POLICIES.join(', ')}`);
+    require(policy, `HUVM_POLICY is not one of ${POLICY_NAMES.join(', ')}`);
     require(card, "the job's GPU is not one of this daemon's");
     require(hello.donors.length <= MAX_DONORS, `a job can have at most ${MAX_DONORS} donors`);
     require(hello.weight > 0 &&
@@ -68,7 +69,7 @@ export class HookConnection {
         (answer) => this.send(answer),
         (reason) => this.daemon.log.error({ job: this.hello.job, reason }, 'planning failed for this job'),
         this.tenant.user,
-        quotaOf(this.daemon.rules.quotas, this.tenant.user).historyMemory,
+        quotaOf(this.daemon.lender.rules.quotas, this.tenant.user).historyMemory,
       );
       this.hasNews = true;
       // A copy, because a view would take the whole of the socket's buffer to the other thread.

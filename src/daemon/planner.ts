@@ -98,6 +98,7 @@ class Pool {
   backlogBytes = 0;
   /** What each planner may keep of its job's past. */
   historyBytes = Infinity;
+  private allHistoryBytes = Infinity;
   private readonly threads = new Set<Thread>();
 
   private constructor(private readonly user: User) {
@@ -119,7 +120,8 @@ class Pool {
   }
 
   /** Shares go by halves, because each fall takes a task of every planner, also of those whose jobs are silent. */
-  divideHistory(bytes: number): void {
+  divideHistory(bytes = this.allHistoryBytes): void {
+    this.allHistoryBytes = bytes;
     const count = sum([...this.threads], ({ planners }) => planners.size);
     const before = this.historyBytes;
     this.historyBytes = bytes / 2 ** Math.ceil(Math.log2(Math.max(1, count)));
@@ -144,7 +146,7 @@ export class Planner {
     private readonly send: (message: Uint8Array) => void,
     private readonly onFailure: (reason: string) => void,
     user: User,
-    private readonly historyBytesOfUser = DEFAULT_HISTORY_BYTES_OF_USER,
+    historyBytesOfUser = DEFAULT_HISTORY_BYTES_OF_USER,
   ) {
     this.pool = Pool.of(user);
     this.thread = this.pool.leastBusyThread();
@@ -196,7 +198,7 @@ export class Planner {
     if (this.isClosed()) return;
     this.takeTask();
     this.thread.remove(this);
-    this.pool.divideHistory(this.historyBytesOfUser);
+    this.pool.divideHistory();
   }
 
   private isClosed(): boolean {

@@ -2,6 +2,7 @@
 import type { Tenant } from '../peer/tenant.js';
 import type { ContextStatus, JobStatus, Status, Welcome } from '../protocol/control.js';
 import { sum } from '../sum.js';
+import { version } from '../version.js';
 import type { Daemon } from './daemon.js';
 import { emulatorVariables } from './emulation.js';
 
@@ -12,11 +13,11 @@ export function welcomeOf({ gpus, lender }: Daemon): Welcome {
   };
 }
 
-function contextOf({ hello, policy, peer, stats, leases, activity }: Tenant): ContextStatus {
+function contextOf({ hello, peer, stats, leases, activity }: Tenant): ContextStatus {
   return {
     pid: peer.pid,
     gpu: hello.gpu,
-    policy,
+    policy: hello.policy || 'full',
     weight: hello.weight,
     state: stats.state,
     busy: stats.busy,
@@ -63,6 +64,7 @@ export function statusOf(daemon: Daemon): Status {
   return {
     socket: daemon.socket,
     pid: process.pid,
+    version,
     driver: daemon.nvml.driver,
     emulated: emulatorVariables(process.env) !== undefined,
     cutOff: daemon.door.cutOff,
@@ -72,6 +74,9 @@ export function statusOf(daemon: Daemon): Status {
       leasedBytes: sum(tenants, (tenant) => tenant.leaseOn(gpu)),
       lentBytes: sum(tenants, (tenant) => tenant.heldOn(gpu)),
       notLending: lender.whyNotLending(gpu),
+      lost: !lender.surveyOf(gpu),
+      drains: lender.drains[gpu.index],
+      borrowers: daemon.borrowers[gpu.index].pids,
       ...daemon.counts[gpu.index],
     })),
     jobs: [...jobs.values()],

@@ -3,13 +3,15 @@ import { once } from 'node:events';
 import { chmodSync, lstatSync, mkdirSync, rmSync } from 'node:fs';
 import { connect, createServer, type Server } from 'node:net';
 import { dirname } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
 import pino from 'pino';
 import { addon } from '../addon.js';
 import { emulatorEnvironment } from '../emulator/environment.js';
 import type { Machine } from '../emulator/machine.js';
 import { messageOf, UserError } from '../errors.js';
+import type { LendingRules } from '../peer/lender.js';
 import { Nvml } from '../peer/nvml.js';
-import { findGpu, topologyOf } from '../peer/topology.js';
+import { findGpu, topologyOf, type Gpu } from '../peer/topology.js';
 import type { Config } from './config.js';
 import { serve } from './connection.js';
 import { Daemon, TICK_MS } from './daemon.js';
@@ -22,6 +24,8 @@ export interface ServerOptions extends Omit<Config, 'listen'> {
   machine?: Machine;
   /** A user's own daemon, which leaves with its last job and takes the folder of its socket along. */
   own?: boolean;
+  /** What was wrong with the settings, but not wrong enough to refuse them. */
+  warnings?: string[];
 }
 
 /** Long enough for the `huvm run` that started a user's daemon to have joined it. */
@@ -54,23 +58,50 @@ async function listen(server: Server, path: string): Promise<void> {
   }
 }
 
+const rulesOf = (options: ServerOptions, gpus: Gpu[]): LendingRules => ({
+  lenders: options.lendGpus?.map((id) => findGpu(gpus, id)) ?? gpus,
+  headroomBytes: options.headroom,
+  maxLeaseBytes: options.maxLease ?? Infinity,
+  quotas: options,
+});
+
+function setUpLog({ log }: Daemon, { logLevel = 'info', warnings = [] }: ServerOptions): void {
+  log.level = logLevel;
+  for (const warning of warnings) log.warn(warning);
+}
+
 function createDaemon(options: ServerOptions): Daemon {
   const nvml = new Nvml();
   const gpus = topologyOf(nvml.devices);
-  const rules = {
-    lenders: options.lendGpus?.map((id) => findGpu(gpus, id)) ?? gpus,
-    headroomBytes: options.headroom,
-    maxLeaseBytes: options.maxLease ?? Infinity,
-    quotas: options,
-  };
-  const log = pino({ base: undefined, level: options.logLevel ?? 'info' }, pino.destination({ fd: 2 }));
-  return new Daemon(options.socket, nvml, gpus, rules, log);
+  const log = pino({ base: undefined }, pino.destination({ fd: 2 }));
+  const daemon = new Daemon(options.socket, nvml, gpus, rulesOf(options, gpus), log);
+  setUpLog(daemon, options);
+  return daemon;
 }
 
-/** Runs until a signal comes. The one line on stdout says that it is ready; the log goes to stderr. */
-export async function runDaemon(options: ServerOptions): Promise<void> {
+function reload(daemon: Daemon, first: ServerOptions, reread: () => ServerOptions): void {
+  try {
+    const options = reread();
+    daemon.setRules(rulesOf(options, daemon.gpus));
+    setUpLog(daemon, options);
+    for (const name of ['socket', 'listen'] as const) {
+      if (!isDeepStrictEqual(options[name], first[name])) daemon.log.warn(`a change of ${name} needs a restart`);
+    }
+    daemon.log.info('reloaded the settings');
+  } catch (error) {
+    daemon.log.error({ reason: messageOf(error) }, 'cannot reload, so the old settings stay');
+  }
+}
+
+/**
+ * Runs until a signal comes. The one line on stdout says that it is ready; the log goes to stderr. `reread` gives the
+ * settings anew, for SIGHUP.
+ */
+export async function runDaemon(options: ServerOptions, reread = (): ServerOptions => options): Promise<void> {
   const { socket, machine, own } = options;
   addon();
+  let daemon: Daemon | undefined = undefined;
+  process.on('SIGHUP', () => daemon && reload(daemon, options, reread));
   const server = createServer();
   // The socket is taken first, so that a second daemon touches nothing of the first one's.
   await listen(server, socket);
@@ -78,7 +109,6 @@ export async function runDaemon(options: ServerOptions): Promise<void> {
   // A cleaner of temporary files may remove the socket, and its name may then become another daemon's.
   const hasSocket = (): boolean => lstatSync(socket, { throwIfNoEntry: false })?.ino === ino;
   const machineState = `${socket}.machine`;
-  let daemon: Daemon | undefined = undefined;
   process.on('exit', () => {
     if (!hasSocket()) return;
     server.close();

@@ -18,14 +18,25 @@ const single = <T>(name: string, help: string, value: (item: T) => number): Metr
 });
 
 export const DAEMON_METRICS: Metric<Status>[] = [
+  {
+    name: 'huvm_build_info',
+    help: "The daemon's version, and the driver's.",
+    read: ({ version, driver }) => [[{ version, driver }, 1]],
+  },
   single('huvm_jobs', 'Jobs that are using a GPU.', ({ jobs }) => jobs.length),
   single('huvm_clients_cut_off_total', 'Clients of the socket that broke a rule or a limit.', ({ cutOff }) => cutOff),
 ];
 
 export const GPU_METRICS: Metric<GpuStatus>[] = [
+  {
+    name: 'huvm_gpu_info',
+    help: "The GPU's index and name.",
+    read: ({ index, name }) => [[{ gpu: String(index), name }, 1]],
+  },
   single('huvm_gpu_memory_bytes', "The GPU's memory.", (gpu) => gpu.totalBytes),
   single('huvm_gpu_free_bytes', 'Memory that no process holds.', (gpu) => gpu.freeBytes),
   single('huvm_gpu_lending', 'Whether the GPU lends now.', (gpu) => Number(!gpu.notLending)),
+  single('huvm_gpu_drained', 'Whether the GPU is drained.', (gpu) => Number(gpu.drains.length > 0)),
   single('huvm_gpu_leased_bytes', 'Memory that borrowers may hold on the GPU.', (gpu) => gpu.leasedBytes),
   single('huvm_gpu_lent_bytes', 'Memory that borrowers hold on the GPU, net of contexts.', (gpu) => gpu.lentBytes),
   single('huvm_gpu_reclaims_total', 'Leases on the GPU cut below what the borrower held.', (gpu) => gpu.reclaims),

@@ -9,6 +9,8 @@ export interface Offer {
   contextBytes: number;
   /** The most that it lends, net of contexts. */
   maxBytes: number;
+  /** Whether it has jobs of its own, which may want their memory back at any time. */
+  occupied?: boolean;
 }
 
 export interface Borrower {
@@ -87,8 +89,8 @@ function settle(offer: Offer, loans: Loan[], shares: number[]): number[] {
   return near && committed <= limitOf(offer, contextsFor(present)) ? present : next;
 }
 
-/** The next lease of each borrower on each donor. Needs are met first, the least served borrower before the others. */
-export function shareOut(offers: Offer[], borrowers: Borrower[]): number[][] {
+/** Needs are met first, the least served borrower before the others. */
+function divideAll(offers: Offer[], borrowers: Borrower[]): number[][] {
   const needs = borrowers.map(({ needBytes }) => needBytes);
   const totals = borrowers.map(() => 0);
   const leases = borrowers.map(() => offers.map(() => 0));
@@ -100,6 +102,21 @@ export function shareOut(offers: Offer[], borrowers: Borrower[]): number[][] {
     settle(offers[donor], loans, shares).forEach((bytes, at) => (leases[at][donor] = bytes));
   }
   return leases;
+}
+
+/**
+ * The next lease of each borrower on each donor. An occupied donor is offered only to those for whom the others are not
+ * enough, and to those that are there already.
+ */
+export function shareOut(offers: Offer[], borrowers: Borrower[]): number[][] {
+  const sparing = borrowers.map(({ needBytes, loans }) => ({
+    needBytes,
+    loans: loans.map((loan, at) => (offers[at].occupied && loan.heldBytes === 0 ? { ...loan, allowed: false } : loan)),
+  }));
+  const leases = divideAll(offers, sparing);
+  const isShort = (at: number): boolean => sum(leases[at], Number) < Math.max(1, borrowers[at].needBytes);
+  const chosen = borrowers.map((borrower, at) => (isShort(at) ? borrower : sparing[at]));
+  return chosen.every((borrower, at) => borrower === sparing[at]) ? leases : divideAll(offers, chosen);
 }
 
 /** Cuts one borrower's leases to `maxBytes` in all. Those that it uses most are kept. */

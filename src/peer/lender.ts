@@ -5,6 +5,7 @@ import { sum } from '../sum.js';
 import { shareOut, trim, type Loan, type Offer } from './broker.js';
 import { laneRates, type Route } from './lanes.js';
 import type { Usage } from './nvml.js';
+import { NO_BORROW } from './policies.js';
 import { membersOf, type Quotas } from './quotas.js';
 import { raise } from './shares.js';
 import { headroomOf, spareBytesOf, survey, type Survey } from './spare.js';
@@ -26,6 +27,8 @@ export class Lender {
   readonly tenants = new Set<Tenant>();
   /** An operator's way to have every lease back for a while. */
   paused = false;
+  /** For each GPU, the reasons for which it is drained. */
+  drains: string[][] = [];
   private surveys: (Survey | undefined)[] = [];
   /** Of the tenants that page. */
   private routes = new Map<Tenant, Route>();
@@ -34,7 +37,7 @@ export class Lender {
 
   constructor(
     readonly gpus: Gpu[],
-    private readonly rules: LendingRules,
+    public rules: LendingRules,
   ) {}
 
   mayLend(donor: Gpu): boolean {
@@ -46,6 +49,7 @@ export class Lender {
     const found = this.surveys[donor.index];
     if (!this.rules.lenders.includes(donor)) return 'it is not in --lend-gpus';
     if (!this.mayLend(donor)) return donor.closed ?? 'it has no fast link to another GPU';
+    if (this.drains[donor.index]?.length) return `it is drained (${this.drains[donor.index].join(', ')})`;
     if (this.paused) return 'lending is paused';
     if (!found) return 'it does not answer';
     if (found.foreign) return "a process that is not huvm's uses it";
@@ -158,7 +162,12 @@ export class Lender {
 
   offerOf(gpu: Gpu): Offer {
     const spareBytes = this.whyNotLending(gpu) ? 0 : this.spareOn(gpu) - this.headroomOf(gpu);
-    return { spareBytes, contextBytes: gpu.contextBytes, maxBytes: this.rules.maxLeaseBytes };
+    return {
+      spareBytes,
+      contextBytes: gpu.contextBytes,
+      maxBytes: this.rules.maxLeaseBytes,
+      occupied: this.ownersOf(gpu).length > 0,
+    };
   }
 
   private loanOf(tenant: Tenant, donor: Gpu): Loan {
@@ -172,4 +181,8 @@ export class Lender {
 }
 
 const mayBorrow = (tenant: Tenant, place: number): boolean =>
-  place >= 0 && usesLeases(tenant.policy) && !tenant.stats.failedDonors.includes(place) && !tenant.isAway();
+  place >= 0 &&
+  usesLeases(tenant.policy) &&
+  tenant.hello.policy !== NO_BORROW &&
+  !tenant.stats.failedDonors.includes(place) &&
+  !tenant.isAway();

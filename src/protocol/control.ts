@@ -30,6 +30,7 @@ export interface Welcome {
 export interface Status {
   socket: string;
   pid: number;
+  version: string;
   driver: string;
   emulated: boolean;
   /** Clients that were cut off, since the daemon's start. */
@@ -49,6 +50,12 @@ export interface GpuStatus {
   lentBytes: number;
   /** Why it lends nothing now. */
   notLending?: string;
+  /** Whether it has stopped answering. */
+  lost: boolean;
+  /** The reasons for which it is drained. */
+  drains: string[];
+  /** The pids of the processes that have memory, or a context, borrowed there. */
+  borrowers: number[];
   /** Counted from the daemon's start. */
   reclaims: number;
   failures: number;

@@ -1,7 +1,7 @@
 // The real hook and the real daemon, on three GPUs of 256 MiB.
 import { expect, test } from 'vitest';
 import { MiB } from '../../src/sizes.js';
-import { eventually, JOB, server } from '../support/server.js';
+import { eventually, HUVM, JOB, server } from '../support/server.js';
 
 const SMALL = ['--gpu-memory=64m'];
 
@@ -123,4 +123,28 @@ test('a job survives the loss of a donor once all of its data there has been wri
   run(JOB, { ...onMachine({ lose: [{ gpu: 1, atMs: 0 }] }), CUDA_VISIBLE_DEVICES: '2' });
   await eventually(async () => expect(await borrower.on(1)).toMatchObject({ failed: true, heldBytes: 0 }));
   expect(await borrower.end()).toBe(0);
+});
+
+test('a donor without jobs of its own goes before one that has some', async () => {
+  const { job } = await server();
+  await job(0, 4);
+  const borrower = await job(2, 128, SMALL);
+  await eventually(async () => expect((await borrower.on(1)).heldBytes).toBeGreaterThanOrEqual(64 * MiB));
+  expect(await borrower.on(0)).toMatchObject({ leaseBytes: 0, heldBytes: 0 });
+  await borrower.hold(400);
+  await eventually(async () => expect((await borrower.on(0)).heldBytes).toBeGreaterThan(0));
+  expect(await borrower.end()).toBe(0);
+});
+
+test.each([
+  ['--no-borrow', 'with every GPU in sight', []],
+  ['--donor-gpus=none', 'with --gpu', ['--gpu=0']],
+])('a job borrows nothing under %s %s, and still gets a plan', async (flag, _, more) => {
+  const { start, status } = await server();
+  const job = start([HUVM, 'run', '--quiet', ...SMALL, flag, ...more, '--', ...JOB], { JOB_TURN_MS: '2' });
+  await job.hold(96);
+  await eventually(async () => expect((await status()).jobs[0].contexts[0].planId).toBeGreaterThan(0));
+  const { gpus, jobs } = await status();
+  expect([gpus.map(({ leasedBytes }) => leasedBytes), jobs[0].contexts[0].bytes.toPeer]).toEqual([[0, 0, 0], 0]);
+  expect(await job.end()).toBe(0);
 });

@@ -1,9 +1,9 @@
-import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { expect, test } from 'vitest';
 import { startDaemon } from '../../bench/daemon.js';
 import { loadConfig } from '../../src/daemon/config.js';
-import { GiB } from '../../src/sizes.js';
+import { GiB, MiB } from '../../src/sizes.js';
 import { scratchFile } from '../support/replays.js';
 import { configFile, eventually, HUVM, JOB, machineFile, server, user } from '../support/server.js';
 
@@ -53,13 +53,57 @@ test('a config file reads the same however it was saved, and a mistake in it get
     '"hedroom": "1g"': /Unrecognized key: "hedroom"/,
     '"job": { "gpuMemory": 16 }': /job.gpuMemory: .*a bare number is bytes/,
     '"listen": "9486"': /listen: expected HOST:PORT/,
-    '"users": { "no such user": {} }': /there is no such user/,
+    '"users": { "root": {}, "0": {} }': /uid 0 is listed twice/,
+    '"usersPerGpu": 0': /usersPerGpu: Too small/,
   };
   for (const [line, message] of Object.entries(mistakes)) {
     const load = () => loadConfig(scratchFile('config.json', `{\n${line}\n}`));
     expect(load).toThrow(/config.json:2: /);
     expect(load).toThrow(message);
   }
+});
+
+test('--check starts nothing, warns of an unknown user, and fails for what would stop the daemon', () => {
+  const socket = scratchFile('huvm.sock');
+  const check = (config: object) =>
+    user({ HUVM_SOCKET: socket }).run([HUVM, 'daemon', '--check', '--emulate=h200', '--config', configFile(config)]);
+  expect(check({ users: { 'no such user': {} } })).toMatchObject({
+    status: 0,
+    stderr: expect.stringMatching(/^huvm: warning: .*there is no user "no such user".*\n$/),
+  });
+  expect(check({ headroom: 'much' })).toMatchObject({ status: 1, stderr: expect.stringMatching(/:1: headroom/) });
+  expect(check({ lendGpus: [1] })).toMatchObject({ status: 1, stderr: expect.stringMatching(/no GPU "1"/) });
+  expect(readdirSync(dirname(socket))).toEqual([]);
+});
+
+test('SIGHUP applies a new config file to running jobs, and a bad one changes nothing', async () => {
+  const config = configFile({ job: { gpuMemory: '64m' }, users: { 'no such user': {} } });
+  const { job, daemon } = await server({ config });
+  const running = await job(0, 100);
+  const budget = async () => (await running.context()).budgetBytes / MiB;
+  async function reload(settings: object, line: RegExp) {
+    writeFileSync(config, JSON.stringify(settings));
+    process.kill(daemon.pid, 'SIGHUP');
+    await eventually(() => expect(daemon.log()).toMatch(line));
+  }
+  expect([await budget(), daemon.log()]).toEqual([64, expect.stringContaining('there is no user')]);
+  await reload({ job: { gpuMemory: '96m' } }, /reloaded the settings/);
+  await eventually(async () => expect(await budget()).toBe(96));
+  await reload({ job: { gpuMemory: 'all' } }, /is not a size.*the old settings stay/);
+  await reload({ job: { gpuMemory: '32m' }, lendGpus: [9] }, /no GPU .*the old settings stay/);
+  expect([(await (await job(1, 4)).context()).budgetBytes / MiB, await budget()]).toEqual([96, 96]);
+  expect(await running.end()).toBe(0);
+});
+
+test('SIGUSR1 opens no debugger', async () => {
+  // Were it to open, it would take a free port.
+  const { daemon, status } = await server({}, undefined, { NODE_OPTIONS: '--inspect-port=0' });
+  process.kill(daemon.pid, 'SIGUSR1');
+  process.kill(daemon.pid, 'SIGUSR2');
+  await eventually(() => expect(daemon.log()).toContain('lending is paused'));
+  await status();
+  await daemon.stop();
+  expect(daemon.log()).not.toMatch(/debugger/i);
 });
 
 test('flags go before the config file', async () => {

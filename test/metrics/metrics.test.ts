@@ -34,6 +34,8 @@ test("a job's series show its paging, keep its name as text, and end with it", a
     expect(value('stall_seconds_total')).toBeGreaterThan(0);
     return text;
   });
+  expect(text).toContain(`huvm_build_info{version="${run([HUVM, '--version']).stdout.trim()}",`);
+  expect(text).toContain(`huvm_gpu_info{gpu="2",name="Emulated GPU",UUID="${machine.gpus[2].uuid}"} 1`);
   const documented = readFileSync(join(packageRoot, 'docs/metrics.md'), 'utf8').match(/(?<=^\| `)huvm_\w+/gm);
   expect(text.match(/(?<=^# TYPE )\w+/gm)).toEqual(documented);
   expect(run([HUVM, 'status']).stdout).toContain('a"b\\??[2J');
