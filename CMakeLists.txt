@@ -23,5 +23,6 @@ if(CMAKE_JS_VERSION)
   add_subdirectory(native/addon)
 endif()
 add_subdirectory(native/emulator)
-# Like the real driver, its stand-in loads wherever the hook does.
+# Like the real driver, its stand-ins load wherever the hook does.
 target_link_libraries(emulated-cuda PRIVATE portable)
+target_link_libraries(emulated-nvidia-ml PRIVATE portable)

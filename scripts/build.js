@@ -2,7 +2,7 @@
 // `npm start` and `npm test` work on a fresh clone, and it says nothing when there is nothing to do.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, readFileSync, rmSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { availableParallelism } from 'node:os';
 import { join, resolve } from 'node:path';
@@ -13,11 +13,25 @@ process.env.CMAKE_BUILD_PARALLEL_LEVEL ??= String(availableParallelism());
 const readJson = (path) => JSON.parse(readFileSync(path, 'utf8'));
 const tool = (path) => [process.execPath, createRequire(import.meta.url).resolve(path)];
 
-/** Everything goes to stderr, because `npm pack` prints its result on stdout. */
+/** Not on stdout, where `npm pack` prints its result. While npm installs, it hides stderr too, but not the terminal. */
+function say(line) {
+  try {
+    if (process.env.npm_lifecycle_event === 'prepare') return writeFileSync('/dev/tty', `\r\x1b[Khuvm: ${line}\n`);
+  } catch {
+    // There is no terminal.
+  }
+  console.error(`huvm: ${line}`);
+}
+
 async function step(title, [command, ...args]) {
-  const notice = setTimeout(() => console.error(`huvm: ${title}...`), 2500);
   const child = spawn(command, args, { stdio: ['ignore', 'pipe', 'pipe'] });
   let output = '';
+  // CMake's generators start each line with how far they are, as [ 42%] or [42/100].
+  const progress = () => output.match(/^\[[ \d%/]+]/gm)?.at(-1) ?? '';
+  let notice = setTimeout(function remind() {
+    say(`${title}... ${progress()}`.trim());
+    notice = setTimeout(remind, 15_000);
+  }, 2500);
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (text) => (output += text));
   const [status] = await once(child, 'close');
   clearTimeout(notice);
@@ -35,13 +49,10 @@ function dependenciesAreInstalled() {
   });
 }
 
-// An installed package has no lock file. It comes with dist/ built, and npm has fetched its dependencies.
-if (existsSync('package-lock.json')) {
-  // When npm installs from a git URL, its own settings reach this script and would leave the compiler out.
-  const settings = ['--include=dev', '--global=false', '--ignore-scripts', '--no-audit', '--no-fund'];
-  if (!dependenciesAreInstalled()) await step('installing dependencies', ['npm', 'ci', ...settings]);
-  await step('compiling TypeScript', tool('typescript/bin/tsc'));
-}
+// When npm installs from a git URL, its own settings reach this script and would leave the compiler out.
+const settings = ['--include=dev', '--global=false', '--ignore-scripts', '--no-audit', '--no-fund'];
+if (!dependenciesAreInstalled()) await step('installing dependencies', ['npm', 'ci', ...settings]);
+await step('compiling TypeScript', tool('typescript/bin/tsc'));
 
 // cmake-js trusts any folder with a cache: one that was moved, failed to configure, or lacks the addon (plain CMake).
 const commands = 'build/compile_commands.json';

@@ -18,7 +18,7 @@ interface Addon {
   tryLock(fd: number): boolean;
 }
 
-/** The native part is missing after `npm install --ignore-scripts`. */
+/** The native part is missing in a checkout after `npm install --ignore-scripts`. A package carries it. */
 export function requireBuilt(library: string): string {
   if (existsSync(library)) return library;
   throw new UserError(`the native part is not built (run \`npm run build\` in ${packageRoot})`);

@@ -1,4 +1,4 @@
-# For libraries that are loaded into jobs, which may run on glibc 2.31 and bring a libstdc++ of their own.
+# For the libraries that the package carries. They may be loaded on glibc 2.31, and beside any libstdc++.
 add_library(portable INTERFACE)
 # A sanitizer must see the very calls that this would hide.
 if(HUVM_SANITIZE)

@@ -12,6 +12,7 @@ export interface DaemonOptions extends Pick<ServerOptions, 'lendGpus' | 'headroo
   config?: string;
   emulate?: string;
   check?: boolean;
+  podResources?: string;
 }
 
 function parseListen(text: string): ServerOptions['listen'] {
@@ -32,15 +33,19 @@ function checkGpus({ lendGpus = [], machine, warnings = [] }: ServerOptions): vo
   for (const id of lendGpus) findGpu(gpus, id);
 }
 
-export async function daemon({ config, emulate, check, ...flags }: DaemonOptions): Promise<void> {
+export async function daemon({ config, emulate, check, podResources, ...flags }: DaemonOptions): Promise<void> {
   const machine = emulate === undefined ? undefined : (await import('../emulator/load.js')).loadMachine(emulate);
+  const podsBySeat =
+    podResources === undefined
+      ? undefined
+      : (await import('../kubernetes/pods.js')).podsBySeat.bind(null, socketPath(podResources));
   /** Flags go before the config file. */
   function read(): ServerOptions {
     const warnings: string[] = [];
     const saved = config === undefined ? {} : loadConfig(config, (warning) => warnings.push(warning));
     const { socket, listen = '127.0.0.1:9486', ...rest } = { ...saved, ...flags };
     const path = socket === undefined ? operatorSocket() : socketPath(socket);
-    return { ...rest, socket: path, listen: parseListen(listen), machine, warnings };
+    return { ...rest, socket: path, listen: parseListen(listen), machine, podsBySeat, warnings };
   }
   const options = read();
   if (!check) return runDaemon(options, read);

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { isStopped } from '../background.js';
+import { isJobOf } from '../background.js';
 import { ask, operatorSocket } from '../daemon/client.js';
 import { addDrain, readDrains, removeDrain } from '../daemon/drains.js';
 import { messageOf, UserError } from '../errors.js';
@@ -8,7 +8,7 @@ import { Nvml } from '../peer/nvml.js';
 import { findGpu } from '../peer/topology.js';
 import type { GpuStatus } from '../protocol/control.js';
 import { say } from './say.js';
-import { wake } from './wake.js';
+import { isAsleep, wake } from './wake.js';
 
 export interface DrainOptions {
   reason: string;
@@ -21,7 +21,7 @@ const POLL_MS = 50;
 const SETTLE_MS = 300;
 const NOTICE_MS = 10_000;
 
-type Seen = Pick<GpuStatus, 'index' | 'uuid' | 'borrowers'> & Partial<GpuStatus>;
+type Seen = Pick<GpuStatus, 'index' | 'uuid' | 'borrowers' | 'strangers'> & Partial<GpuStatus>;
 
 /** Returns a function that looks at the GPUs. Without a daemon, any process may be a borrower until its leases end. */
 function watchGpus(socket: string): () => Promise<Seen[]> {
@@ -38,8 +38,10 @@ function watchGpus(socket: string): () => Promise<Seen[]> {
       throw new UserError(`no daemon is at ${socket}, and ${messageOf(error)}`);
     }
     const mayBorrow = performance.now() - answeredAt < HANDOVER_MS;
-    const pidsOn = (index: number): number[] => (mayBorrow ? [...(nvml?.usage(index)?.processes.keys() ?? [])] : []);
-    return nvml.devices.map(({ uuid }, index) => ({ index, uuid, borrowers: pidsOn(index) }));
+    return nvml.devices.map(({ uuid }, index) => {
+      const strangers = [...(nvml?.usage(index)?.processes.keys() ?? [])];
+      return { index, uuid, strangers, borrowers: mayBorrow ? strangers : [] };
+    });
   };
 }
 
@@ -48,9 +50,8 @@ function keepAwake(awake: Map<number, () => void>, pids: number[]): void {
   for (const pid of new Set([...awake.keys(), ...pids])) {
     try {
       if (pids.includes(pid)) {
-        const putBack = wake(pid);
-        if (!putBack || awake.has(pid)) continue;
-        awake.set(pid, putBack);
+        if (!isAsleep(pid)) continue;
+        awake.set(pid, wake(pid));
         say(`process ${pid} is suspended, and may run until it has given its memory back`);
       } else {
         const putBack = awake.get(pid);
@@ -65,7 +66,7 @@ function keepAwake(awake: Map<number, () => void>, pids: number[]): void {
 }
 
 const describe = (pids: number[]): string =>
-  pids.map((pid) => `process ${pid}${isStopped(pid) ? ' (stopped: try --wake)' : ''}`).join(', ');
+  pids.map((pid) => `process ${pid}${isAsleep(pid) ? ' (suspended: try --wake)' : ''}`).join(', ');
 
 export async function drain(ids: string[], { reason, timeout = Infinity, wake }: DrainOptions): Promise<void> {
   const socket = operatorSocket();
@@ -75,6 +76,8 @@ export async function drain(ids: string[], { reason, timeout = Infinity, wake }:
   for (const uuid of uuids) addDrain(socket, { uuid, reason });
 
   const awake = new Map<number, () => void>();
+  // A job that has slept through a restart of the daemon has not said what it holds.
+  const hasOverslept = (pid: number): boolean => (awake.has(pid) || isAsleep(pid)) && isJobOf(socket, pid);
   process.on('exit', () => keepAwake(awake, []));
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => process.exit(1));
   const startedAt = performance.now();
@@ -84,7 +87,9 @@ export async function drain(ids: string[], { reason, timeout = Infinity, wake }:
     if (gpus.some(({ drains }) => drains && !drains.includes(reason))) {
       throw new UserError("the drain has been withdrawn, or is neither root's nor the daemon's user's");
     }
-    const pids = [...new Set(gpus.flatMap(({ borrowers }) => borrowers))];
+    const pids = [
+      ...new Set(gpus.flatMap(({ borrowers, strangers }) => [...borrowers, ...strangers.filter(hasOverslept)])),
+    ];
     if (wake) keepAwake(awake, pids);
     if (pids.length === 0 && now - borrowedAt >= SETTLE_MS) return;
     if (pids.length === 0) continue;

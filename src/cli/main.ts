@@ -3,10 +3,11 @@ import { Command, Option } from 'commander';
 import { UserError } from '../errors.js';
 import { description, version } from '../version.js';
 import type { DaemonOptions } from './daemon.js';
+import type { PluginOptions } from './device-plugin.js';
 import type { DoctorOptions } from './doctor.js';
 import type { DrainOptions } from './drain.js';
 import { CannotRun } from './exec.js';
-import { blockSize, gpuIds, gpuSize, list, moreGpuIds, reason, seconds, size, weight } from './options.js';
+import { blockSize, gpuIds, gpuSize, list, moreGpuIds, reason, seconds, size, usersPerGpu, weight } from './options.js';
 import type { RunOptions } from './run.js';
 import { say } from './say.js';
 
@@ -74,9 +75,24 @@ program
   .option('--lend-gpus <ids>', 'the GPUs that may lend, or none (default: all)', gpuIds)
   .option('--headroom <size>', 'what stays free on each donor (default: 1g, or an eighth of a small card)', size)
   .option('--max-lease <size>', 'the most that each donor lends, net of contexts', size)
+  .option(
+    '--pod-resources <socket>',
+    "serve the device plugin's pods, and ask this socket of the kubelet's for their names",
+  )
   .addOption(emulate())
   .addOption(new Option('--own', 'for huvm run: leave with the last job').hideHelp())
   .action(async (options: DaemonOptions) => (await import('./daemon.js')).daemon(options));
+
+program
+  .command('device-plugin')
+  .description("offer the daemon's cards to Kubernetes' pods")
+  .option('--resource <name>', 'what pods ask for in their limits', 'huvm.io/gpu')
+  .option('--pods-per-gpu <count>', 'how many containers may share a card', usersPerGpu, 4)
+  .option('--gpus <ids>', 'the cards that pods get (default: all)', gpuIds)
+  .option('--cdi', 'name GPUs to the runtime as CDI devices, and not in NVIDIA_VISIBLE_DEVICES')
+  .option('--plugins <folder>', "the kubelet's folder for device plugins", '/var/lib/kubelet/device-plugins')
+  .option('--libraries <folder>', 'where on the node to put the hook, for pods to mount', '/var/lib/huvm')
+  .action(async (options: PluginOptions) => (await import('./device-plugin.js')).devicePlugin(options));
 
 program
   .command('status')
@@ -120,7 +136,7 @@ program
   .addOption(emulate())
   .action(async (options: DoctorOptions) => (await import('./doctor.js')).doctor(options));
 
-if (!['run', 'daemon', 'drain', 'undrain'].includes(process.argv[2])) {
+if (!['run', 'daemon', 'device-plugin', 'drain', 'undrain'].includes(process.argv[2])) {
   (await import('./bench.js')).addBenchCommand(program);
   // A reader such as `head` may leave early.
   process.stdout.on('error', () => process.exit());

@@ -1,6 +1,7 @@
 // Parsers of flags' values, for commander.
 import { InvalidArgumentError } from 'commander';
 import { messageOf } from '../errors.js';
+import { MAX_USERS_PER_GPU } from '../peer/quotas.js';
 import { formatSize, MIN_BLOCK_BYTES, parseSize } from '../sizes.js';
 
 export function size(text: string): number {
@@ -34,6 +35,11 @@ export const moreGpuIds = (text: string, before: string[] = []): string[] => [..
 export function reason(text: string): string {
   if (/^[\w.-]{1,64}$/.test(text)) return text;
   throw new InvalidArgumentError('It must be 1 to 64 letters, digits, dots, dashes or underscores.');
+}
+
+export function usersPerGpu(text: string): number {
+  if (/^\d+$/.test(text) && Number(text) >= 1 && Number(text) <= MAX_USERS_PER_GPU) return Number(text);
+  throw new InvalidArgumentError(`It must be a whole number from 1 to ${MAX_USERS_PER_GPU}.`);
 }
 
 export function seconds(text: string): number {

@@ -43,7 +43,8 @@ function stateOf({ state, idle, thrashing }: ContextStatus): string {
 }
 
 function jobTable({ jobs, gpus }: Status): string {
-  const rows = jobs.flatMap(({ job, uid, command, contexts }) =>
+  const ifPods = (cell: string): string[] => (jobs.some(({ pod }) => pod) ? [cell] : []);
+  const rows = jobs.flatMap(({ job, uid, command, namespace, pod, contexts }) =>
     contexts.map((context) => {
       const { budgetBytes, liveBytes, cardBytes, hostBytes, donors } = context;
       const peerBytes = sum(donors, ({ heldBytes }) => heldBytes);
@@ -55,12 +56,15 @@ function jobTable({ jobs, gpus }: Status): string {
           String(context.faults),
           `${Math.round(100 * context.stallShare)}%`,
           context.planId > 0 ? 'yes' : 'no',
+          ...ifPods(pod ? `${namespace}/${pod}` : ''),
           command,
         ],
       ];
     }),
   );
-  const head = 'JOB STATE UID PID GPU BUDGET ALLOCATED CARD PEERS HOST FAULTS STALLED PLAN COMMAND'.split(' ');
+  const head = 'JOB STATE UID PID GPU BUDGET ALLOCATED CARD PEERS HOST FAULTS STALLED PLAN'
+    .split(' ')
+    .concat(ifPods('POD'), 'COMMAND');
   return rows.length > 0 ? table([head, ...rows], ['left', 'left', ...right(10)]) : 'No job is using a GPU.';
 }
 

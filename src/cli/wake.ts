@@ -19,26 +19,32 @@ const FREEZERS = [
 const withAncestors = (group: string): string[] =>
   group === dirname(group) ? [] : [group, ...withAncestors(dirname(group))];
 
-/** Thaws the frozen groups among those in `membership`, a process's /proc/PID/cgroup. Returns how to freeze each again. */
-export function thaw(membership: string, root = '/sys/fs/cgroup'): (() => void)[] {
+/** The frozen groups among those in `membership`, which is a process's /proc/PID/cgroup. */
+export function frozenGroups(membership: string, root = '/sys/fs/cgroup'): { thaw(): void; freeze(): void }[] {
   return FREEZERS.flatMap(({ line, trees, flag, control, off, on }) =>
     withAncestors(line.exec(membership)?.[1] ?? '/')
       .flatMap((group) => trees.map((tree) => join(root, tree, group)))
       .filter((folder) => readOrEmpty(join(folder, flag)).trim() === '1')
-      .map((folder) => {
-        writeFileSync(join(folder, control), off);
-        return () => writeFileSync(join(folder, control), on);
-      }),
+      .map((folder) => ({
+        thaw: () => writeFileSync(join(folder, control), off),
+        freeze: () => writeFileSync(join(folder, control), on),
+      })),
   );
 }
 
-/** Returns how to put the process back as it was, or undefined if it is not suspended. */
-export function wake(pid: number): (() => void) | undefined {
-  const startTime = startTimeOf(pid);
-  const undo = thaw(readOrEmpty(`/proc/${pid}/cgroup`));
-  if (isStopped(pid)) {
-    process.kill(pid, 'SIGCONT');
-    undo.unshift(() => isRunning(pid, startTime) && process.kill(pid, 'SIGSTOP'));
-  }
-  return undo.length > 0 ? () => undo.forEach((step) => step()) : undefined;
+const frozenGroupsOf = (pid: number) => frozenGroups(readOrEmpty(`/proc/${pid}/cgroup`));
+
+/** Whether it is stopped by a signal, or frozen. */
+export const isAsleep = (pid: number): boolean => isStopped(pid) || frozenGroupsOf(pid).length > 0;
+
+/** Returns how to put the process back as it was. */
+export function wake(pid: number): () => void {
+  const [startTime, groups] = [startTimeOf(pid), frozenGroupsOf(pid)];
+  for (const group of groups) group.thaw();
+  const wasStopped = isStopped(pid);
+  if (wasStopped) process.kill(pid, 'SIGCONT');
+  return () => {
+    if (wasStopped && isRunning(pid, startTime)) process.kill(pid, 'SIGSTOP');
+    for (const group of groups) group.freeze();
+  };
 }

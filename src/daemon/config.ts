@@ -2,9 +2,9 @@
 import { spawnSync } from 'node:child_process';
 import { z } from 'zod';
 import { gpuId, readJsonFile, size } from '../json-file.js';
+import { MAX_USERS_PER_GPU } from '../peer/quotas.js';
 import { formatSize, MIN_BLOCK_BYTES } from '../sizes.js';
 
-export const MAX_USERS_PER_GPU = 64;
 /** A directory service that is down must not hold up a reload for long. */
 const LOOKUP_MS = 2000;
 export const ADDRESS_HELP = 'HOST:PORT (try 127.0.0.1:9486, or none)';

@@ -1,8 +1,8 @@
 // What each client, and each user, may take of the daemon. docs/operating.md lists the limits.
 import type { Logger } from 'pino';
+import type { User } from '../peer/tenant.js';
 import { ProtocolError } from '../protocol/wire.js';
 import { formatSize, KiB, MiB } from '../sizes.js';
-import type { Credentials } from './trust.js';
 
 export const GREETING_MS = 10_000;
 const MAX_FIRST_MESSAGE_BYTES = 64 * KiB;
@@ -22,17 +22,17 @@ export interface Pass {
 
 export class Door {
   cutOff = 0;
-  private readonly users = new Map<number, { clients: number; incomingBytes: number }>();
+  private readonly users = new Map<User, { clients: number; incomingBytes: number }>();
   private logLines = 0;
 
   constructor(private readonly log: Logger) {}
 
-  enter({ uid }: Credentials): Pass {
-    const user = this.users.get(uid) ?? { clients: 0, incomingBytes: 0 };
+  enter(who: User): Pass {
+    const user = this.users.get(who) ?? { clients: 0, incomingBytes: 0 };
     if (user.clients >= MAX_CLIENTS_OF_USER)
       throw new ProtocolError(`a user can have ${MAX_CLIENTS_OF_USER} connections`);
     user.clients++;
-    this.users.set(uid, user);
+    this.users.set(who, user);
     let incomingBytes: number | undefined;
     let [allowance, allowedAt] = [MAX_BURST_MESSAGES, performance.now()];
     return {
@@ -57,7 +57,7 @@ export class Door {
       },
       leave: () => {
         user.incomingBytes -= incomingBytes ?? 0;
-        if (--user.clients === 0) this.users.delete(uid);
+        if (--user.clients === 0) this.users.delete(who);
       },
     };
   }

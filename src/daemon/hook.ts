@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import { LEASE_VALID_MS } from '../peer/borrowers.js';
 import { POLICY_NAMES, policyOf } from '../peer/policies.js';
 import { quotaOf } from '../peer/quotas.js';
-import { Tenant } from '../peer/tenant.js';
+import { Tenant, type Peer } from '../peer/tenant.js';
 import type { Gpu } from '../peer/topology.js';
 import { encodeLeases, encodeLimits, encodeSynced, encodeTiming } from '../protocol/messages.js';
 import type { Hello, HookMessage, Stats } from '../protocol/messages.js';
@@ -12,7 +12,6 @@ import { MAX_MESSAGE_BYTES, ProtocolError } from '../protocol/wire.js';
 import { MiB } from '../sizes.js';
 import type { Daemon } from './daemon.js';
 import { Planner } from './planner.js';
-import type { Credentials } from './trust.js';
 
 const LEASE_RENEWAL_MS = 2000;
 const MAX_UNSENT_BYTES = 2 * MAX_MESSAGE_BYTES;
@@ -41,7 +40,7 @@ export class HookConnection {
   constructor(
     private readonly daemon: Daemon,
     private readonly socket: Socket,
-    private readonly client: Credentials,
+    private readonly client: Peer,
     hello: Hello,
   ) {
     const policy = policyOf(hello.policy);

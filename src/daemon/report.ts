@@ -56,8 +56,9 @@ export function statusOf(daemon: Daemon): Status {
   for (const tenant of tenants) {
     const { job, command } = tenant.hello;
     const { uid } = tenant.peer;
-    const key = `${uid} ${job}`;
+    const key = `${tenant.user} ${job}`;
     const entry = jobs.get(key) ?? { job, command, uid, contexts: [] };
+    Object.assign(entry, tenant.pod);
     entry.contexts.push(contextOf(tenant));
     jobs.set(key, entry);
   }
@@ -77,6 +78,7 @@ export function statusOf(daemon: Daemon): Status {
       lost: !lender.surveyOf(gpu),
       drains: lender.drains[gpu.index],
       borrowers: daemon.borrowers[gpu.index].pids,
+      strangers: daemon.borrowers[gpu.index].strangers,
       ...daemon.counts[gpu.index],
     })),
     jobs: [...jobs.values()],

@@ -32,9 +32,9 @@ function place(daemon: Daemon, { pid }: Credentials, uuids: string[]): Answers['
 /** A user's own job goes before another's of the same name. */
 function setSuspended(daemon: Daemon, asker: Credentials, id: string, suspended: boolean): Ruling {
   const tenants = [...daemon.lender.tenants];
-  const named = tenants.filter(({ hello }) => hello.job === id);
+  const named = tenants.filter(({ hello, pod }) => hello.job === id || (pod && `${pod.namespace}/${pod.pod}` === id));
   const found = named.length > 0 ? named : tenants.filter(({ peer }) => String(peer.pid) === id);
-  const own = found.filter(({ peer }) => peer.uid === asker.uid);
+  const own = found.filter(({ user }) => user === asker.uid);
   const [first, ...others] = own.length > 0 ? own : found;
   const quoted = JSON.stringify(id);
   if (found.length === 0) return { error: `no job ${quoted} is using a GPU (see huvm status)` };

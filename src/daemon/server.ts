@@ -1,22 +1,24 @@
 // A daemon's life: its socket, its metrics, and how it ends.
-import { once } from 'node:events';
-import { chmodSync, lstatSync, mkdirSync, rmSync } from 'node:fs';
-import { connect, createServer, type Server } from 'node:net';
+import { lstatSync, rmSync } from 'node:fs';
+import { createServer } from 'node:net';
 import { dirname } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import pino from 'pino';
 import { addon } from '../addon.js';
 import { emulatorEnvironment } from '../emulator/environment.js';
 import type { Machine } from '../emulator/machine.js';
-import { messageOf, UserError } from '../errors.js';
+import { messageOf } from '../errors.js';
 import type { LendingRules } from '../peer/lender.js';
 import { Nvml } from '../peer/nvml.js';
 import { findGpu, topologyOf, type Gpu } from '../peer/topology.js';
+import type { Pod } from '../protocol/control.js';
 import type { Config } from './config.js';
 import { serve } from './connection.js';
 import { Daemon, TICK_MS } from './daemon.js';
+import { listen } from './listen.js';
 import { removeOwnFolder, tryLockFolder } from './own.js';
 import { statusOf } from './report.js';
+import { serveSeats } from './seats.js';
 
 export interface ServerOptions extends Omit<Config, 'listen'> {
   socket: string;
@@ -24,39 +26,14 @@ export interface ServerOptions extends Omit<Config, 'listen'> {
   machine?: Machine;
   /** A user's own daemon, which leaves with its last job and takes the folder of its socket along. */
   own?: boolean;
+  /** Under Kubernetes: asks the kubelet which pod has each seat. */
+  podsBySeat?: () => Promise<Map<string, Pod>>;
   /** What was wrong with the settings, but not wrong enough to refuse them. */
   warnings?: string[];
 }
 
 /** Long enough for the `huvm run` that started a user's daemon to have joined it. */
 const IDLE_TICKS = 3;
-
-async function removeStaleSocket(path: string): Promise<void> {
-  const found = lstatSync(path, { throwIfNoEntry: false });
-  if (!found) return;
-  if (!found.isSocket()) throw new Error('it is not a socket');
-  const probe = connect(path);
-  try {
-    await once(probe, 'connect');
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === 'ECONNREFUSED') return rmSync(path);
-  } finally {
-    probe.destroy();
-  }
-  throw new Error('another daemon does');
-}
-
-async function listen(server: Server, path: string): Promise<void> {
-  try {
-    mkdirSync(dirname(path), { recursive: true });
-    await removeStaleSocket(path);
-    await once(server.listen({ path, backlog: 4096 }), 'listening');
-    // Every user's jobs may connect. A user's own daemon is private by its folder.
-    chmodSync(path, 0o666);
-  } catch (error) {
-    throw new UserError(`cannot listen at ${path}: ${messageOf(error)} (choose another --socket)`);
-  }
-}
 
 const rulesOf = (options: ServerOptions, gpus: Gpu[]): LendingRules => ({
   lenders: options.lendGpus?.map((id) => findGpu(gpus, id)) ?? gpus,
@@ -127,6 +104,7 @@ export async function runDaemon(options: ServerOptions, reread = (): ServerOptio
   process.on('SIGUSR2', () => started.toggleLending());
   server.on('connection', (client) => void serve(started, client));
   server.on('error', (error) => started.log.error({ reason: error.message }, 'cannot accept a client'));
+  if (options.podsBySeat) serveSeats(started, options.podsBySeat);
 
   let idleTicks = 0;
   setInterval(() => {

@@ -45,13 +45,14 @@ export function renderMetrics(status: Status): Promise<string> {
   const registry = new Registry();
   register(registry, DAEMON_METRICS, [status], () => ({}));
   register(registry, GPU_METRICS, status.gpus, ({ uuid }) => ({ UUID: uuid }));
-  const contexts = status.jobs.flatMap(({ job, uid, contexts }) =>
-    contexts.map((context) => ({ ...context, job, uid })),
+  const contexts = status.jobs.flatMap(({ job, uid, namespace, pod, contexts }) =>
+    contexts.map((context) => ({ ...context, job, uid, namespace, pod })),
   );
-  register(registry, CONTEXT_METRICS, contexts, ({ job, pid, gpu }) => ({
+  register(registry, CONTEXT_METRICS, contexts, ({ job, pid, gpu, namespace, pod }) => ({
     job_id: printable(job),
     pid: String(pid),
     UUID: gpu,
+    ...(namespace && pod && { namespace, pod }),
   }));
   return registry.metrics();
 }

@@ -10,6 +10,8 @@ export const HANDOVER_MS = LEASE_VALID_MS + 2000;
 
 export class Borrowers {
   pids: number[] = [];
+  /** The processes there that have no connection to this daemon. */
+  strangers: number[] = [];
   private seen = new Set<number>();
 
   constructor(
@@ -23,7 +25,7 @@ export class Borrowers {
     const visitors = [...(usage?.processes.keys() ?? [])].filter((pid) => !owners.has(pid));
     const holding = pidsOf(tenants.filter((tenant) => tenant.heldOn(this.gpu) > 0));
     this.seen = new Set([...holding, ...visitors.filter((pid) => this.seen.has(pid))]);
-    const unheard = now - this.startedAt < HANDOVER_MS ? visitors.filter((pid) => !connected.has(pid)) : [];
-    this.pids = [...new Set([...this.seen, ...unheard])];
+    this.strangers = visitors.filter((pid) => !connected.has(pid));
+    this.pids = [...new Set([...this.seen, ...(now - this.startedAt < HANDOVER_MS ? this.strangers : [])])];
   }
 }

@@ -41,8 +41,9 @@ function claimOf(tenant: Tenant, now: number): Omit<Claim, 'groups'> {
 
 /** First come, first served: an allocation cannot wait for a larger share to be granted. */
 function setHostLimits(tenants: Tenant[], quotas: Quotas, firm: Map<Tenant, number>): void {
-  const members = membersOf(tenants, quotas, 'hostMemory', ({ hello }) =>
-    hello.ownHostLimit ? hello.hostLimitBytes : Infinity,
+  // In a container the hook's default comes from the memory limit, which is for all of its processes together.
+  const members = membersOf(tenants, quotas, 'hostMemory', ({ hello, peer }) =>
+    hello.ownHostLimit || peer.seat ? hello.hostLimitBytes : Infinity,
   );
   const used = tenants.map((tenant) => {
     const { hostBytes, liveBytes, budgetBytes } = tenant.stats;

@@ -3,6 +3,8 @@ import { groupBy } from '../group-by.js';
 import type { Member } from './shares.js';
 import type { Tenant, User } from './tenant.js';
 
+export const MAX_USERS_PER_GPU = 64;
+
 export interface Quota {
   /** On each card. */
   gpuMemory?: number;
@@ -27,7 +29,10 @@ export interface Quotas extends Omit<Quota, 'peerMemory'> {
   users?: Map<number, UserQuota>;
 }
 
-export const quotaOf = ({ user, users }: Quotas, who: User): UserQuota => ({ ...user, ...users?.get(who) });
+export const quotaOf = ({ user, users }: Quotas, who: User): UserQuota => ({
+  ...user,
+  ...(typeof who === 'number' && users?.get(who)),
+});
 
 /**
  * The user and the job of each tenant. `asked` is a tenant's own limit, which is the whole job's. Against other users

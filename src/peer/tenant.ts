@@ -1,3 +1,4 @@
+import type { Pod } from '../protocol/control.js';
 import type { Hello, Limits, Stats } from '../protocol/messages.js';
 import type { Policy } from '../protocol/policy.js';
 import { sum } from '../sum.js';
@@ -9,13 +10,22 @@ const BUSY_MS = 10_000;
 
 const movedBytes = ({ bytes }: Stats): number => bytes.toPeer + bytes.fromPeer + bytes.toHost + bytes.fromHost;
 
-/** Who has limits and shares: a uid. */
-export type User = number;
+/** Who is at the other end of a connection. `seat` is a container's: see src/daemon/seats.ts. */
+export interface Peer {
+  pid: number;
+  uid: number;
+  seat?: string;
+}
+
+/** Who has limits and shares: a uid, or a seat, since uids mean nothing between pods. */
+export type User = number | string;
+export const userOf = ({ uid, seat }: Peer): User => seat ?? uid;
 
 /** One hook's context on one card, as the daemon knows it. Times are in milliseconds. */
 export class Tenant {
   /** One for each donor of its `hello`. */
   leases: number[];
+  pod?: Pod;
   readonly limits: Limits;
   readonly activity: Activity;
   private busyAt: number;
@@ -25,7 +35,7 @@ export class Tenant {
     readonly hello: Hello,
     readonly policy: Policy,
     readonly card: Gpu,
-    readonly peer: { pid: number; uid: number },
+    readonly peer: Peer,
     public stats: Stats,
     now: number,
   ) {
@@ -39,7 +49,7 @@ export class Tenant {
   }
 
   get user(): User {
-    return this.peer.uid;
+    return userOf(this.peer);
   }
 
   update(stats: Stats, now: number): void {
@@ -48,8 +58,8 @@ export class Tenant {
     this.activity.report(stats, now);
   }
 
-  isOfSameJob({ peer, hello }: Tenant): boolean {
-    return peer.uid === this.peer.uid && hello.job === this.hello.job;
+  isOfSameJob({ user, hello }: Tenant): boolean {
+    return user === this.user && hello.job === this.hello.job;
   }
 
   /** Whether it is suspended, and has left its card. */

@@ -13,7 +13,7 @@ export interface Answers {
   status: Status;
   /** Has it choose among GPUs, whose UUIDs are joined by commas, for that job. */
   place: { uuid?: string };
-  /** These take a job's name, or the pid of one of its processes. They are answered before the job has obeyed. */
+  /** These take a job's name, its NAMESPACE/POD, or a pid of its. They are answered before the job has obeyed. */
   suspend: Ruling;
   resume: Ruling;
 }
@@ -56,6 +56,8 @@ export interface GpuStatus {
   drains: string[];
   /** The pids of the processes that have memory, or a context, borrowed there. */
   borrowers: number[];
+  /** Those of the processes there that have no connection to the daemon. */
+  strangers: number[];
   /** Counted from the daemon's start. */
   reclaims: number;
   failures: number;
@@ -64,7 +66,12 @@ export interface GpuStatus {
   overdueBytes: number;
 }
 
-export interface JobStatus {
+export interface Pod {
+  namespace: string;
+  pod: string;
+}
+
+export interface JobStatus extends Partial<Pod> {
   job: string;
   command: string;
   uid: number;

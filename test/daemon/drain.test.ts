@@ -4,7 +4,7 @@ import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { startDaemon } from '../../bench/daemon.js';
 import { isStopped } from '../../src/background.js';
-import { thaw } from '../../src/cli/wake.js';
+import { frozenGroups } from '../../src/cli/wake.js';
 import { readDrains } from '../../src/daemon/drains.js';
 import { MiB } from '../../src/sizes.js';
 import { as, canBe, FIRST } from '../support/clients.js';
@@ -64,12 +64,24 @@ test('a stopped borrower holds a drain up, unless it is woken; then it is stoppe
   borrower.child.kill('SIGSTOP');
   expect(huvm('drain', '--timeout=0.5', '1')).toMatchObject({
     status: 1,
-    stderr: expect.stringContaining(`by process ${borrower.child.pid} (stopped: try --wake); the drain stands`),
+    stderr: expect.stringContaining(`by process ${borrower.child.pid} (suspended: try --wake); the drain stands`),
   });
   expect(huvm('drain', '--wake', '1').status).toBe(0);
   expect([await roomForOthers(), isStopped(borrower.child.pid!)]).toEqual([248, true]);
   borrower.child.kill('SIGCONT');
   expect(await borrower.end()).toBe(0);
+});
+
+test('a borrower that has slept through a restart of the daemon is woken too', async () => {
+  const { huvm, borrower, roomForOthers, daemon, restart, status } = await lending();
+  borrower.child.kill('SIGSTOP');
+  await daemon.stop();
+  await restart();
+  await eventually(async () =>
+    expect((await status()).gpus[1]).toMatchObject({ borrowers: [], strangers: [borrower.child.pid] }),
+  );
+  expect(huvm('drain', '--wake', '1').status).toBe(0);
+  expect([await roomForOthers(), isStopped(borrower.child.pid!)]).toEqual([248, true]);
 });
 
 test("a drain does not wait for the GPU's own jobs", async () => {
@@ -92,9 +104,10 @@ test('only the frozen groups of a process are thawed, in either version of cgrou
     writeFileSync(join(root, name), text);
   }
   const states = () => Object.keys(files).map((name) => readFileSync(join(root, name), 'utf8').trim());
-  const undo = thaw('6:freezer:/job/task\n4:memory:/other\n0::/job/task\n', root);
+  const groups = frozenGroups('6:freezer:/job/task\n4:memory:/other\n0::/job/task\n', root);
+  for (const group of groups) group.thaw();
   expect(states()).toEqual(['0', '0', '1', '1', 'THAWED']);
-  for (const freeze of undo) freeze();
+  for (const group of groups) group.freeze();
   expect(states()).toEqual(['1', '0', '1', '1', 'FROZEN']);
 });
 

@@ -6,6 +6,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { loadConfig } from '../../src/daemon/config.js';
 import { packageRoot } from '../../src/paths.js';
 import { MiB } from '../../src/sizes.js';
+import { version } from '../../src/version.js';
 import { scratchFile } from '../support/replays.js';
 import { eventually, server } from '../support/server.js';
 
@@ -14,6 +15,11 @@ const run = (program: string, ...args: string[]) => spawnSync(program, args, { e
 const has = (program: string) => !run(program, '--version').error;
 
 test('the sample config is valid', () => expect(loadConfig(deployed('config.json'))).toHaveProperty('listen'));
+
+test("the chart has the package's version", () => {
+  const chart = readFileSync(deployed('helm/Chart.yaml'), 'utf8');
+  expect(chart.match(/(?<=^(version|appVersion): ).*/gm)).toEqual([version, version]);
+});
 
 test.runIf(has('systemd-analyze'))('systemd accepts the unit, without a warning', () => {
   expect(run('systemd-analyze', 'verify', deployed('huvm.service'))).toMatchObject({ status: 0, stderr: '' });

@@ -1,9 +1,9 @@
-// The hook is built once, on the host, and loaded into containers whose glibc is older.
+// The native part is built once, and loaded on machines and in containers whose glibc is older.
 import { execFileSync, spawnSync } from 'node:child_process';
-import { mkdirSync, realpathSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { mkdirSync, readFileSync, realpathSync } from 'node:fs';
+import { dirname, join, relative } from 'node:path';
 import { expect, test } from 'vitest';
-import { emulatorFolder, hookLibrary } from '../../src/paths.js';
+import { addonLibrary, emulatorFolder, hookLibrary, packageRoot } from '../../src/paths.js';
 import { scratchFile } from '../support/replays.js';
 import { eventually, server } from '../support/server.js';
 
@@ -11,14 +11,27 @@ const OLDEST_MINOR = 31;
 const SYSROOT = process.env.HUVM_TEST_SYSROOT;
 const UNSHARE = ['unshare', '--map-root-user', '--mount', '--pid', '--fork', '--kill-child'];
 
-test('the hook asks for no symbol that is newer than glibc 2.31', () => {
-  const read = (flag: string) => execFileSync('readelf', [flag, '--wide', hookLibrary], { encoding: 'utf8' });
-  const isTooNew = (text: string) => !(Number(/GLIBC_2\.(\d+)/.exec(text)?.[1]) <= OLDEST_MINOR);
-  const symbols = read('--dyn-syms').match(/\w+@GLIBC\S+/g)!;
-  expect(symbols.filter(isTooNew), 'forward these in native/portable/old_glibc.cpp').toEqual([]);
-  const versions = read('--version-info').match(/(?<=Name: )\S+/g)!;
-  expect(versions.filter(isTooNew)).toEqual([]);
-});
+const LIBRARIES = [
+  hookLibrary,
+  addonLibrary,
+  ...['libcuda.so.1', 'libnvidia-ml.so.1'].map((name) => join(emulatorFolder, name)),
+];
+
+test.each(LIBRARIES.map((path) => relative(packageRoot, path)))(
+  'the package has %s, which needs nothing newer than glibc 2.31',
+  (path) => {
+    const { files, scripts } = JSON.parse(readFileSync(join(packageRoot, 'package.json'), 'utf8'));
+    expect(files).toContain(path);
+    expect(scripts).not.toHaveProperty('install');
+    const read = (flag: string) =>
+      execFileSync('readelf', [flag, '--wide', join(packageRoot, path)], { encoding: 'utf8' });
+    const isTooNew = (text: string) => !(Number(/GLIBC_2\.(\d+)/.exec(text)?.[1]) <= OLDEST_MINOR);
+    const symbols = read('--dyn-syms').match(/\w+@GLIBC\S+/g)!;
+    expect(symbols.filter(isTooNew), 'forward these in native/portable/old_glibc.cpp').toEqual([]);
+    const versions = read('--version-info').match(/(?<=Name: )\S+/g)!;
+    expect(versions.filter(isTooNew)).toEqual([]);
+  },
+);
 
 function buildJob(sysroot: string, program: string): void {
   const source = join(import.meta.dirname, 'contained.cpp');
