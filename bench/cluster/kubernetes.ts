@@ -20,13 +20,9 @@ const field = (path: string, ...object: string[]): string => kubectl('get', ...o
 const seats = (): string => field('.status.allocatable.huvm\\.io/gpu', 'node/node');
 const rounds = (pod: string): number => roundsIn(kubectl('logs', TEAM, pod));
 
-let podCount = 0;
-
 /** All that is huvm's in this pod is its limit. */
 function createPod(name: string): void {
-  // The emulator takes two processes of one pid for the same, so each pod uses up some pids before it starts its job.
-  const shell = `for n in {1..${20 * ++podCount}}; do (:); done; "$@"; exit`;
-  const command = ['bash', '-c', shell, 'bash', ...jobIn('/usr/local'), '160'];
+  const command = [...jobIn('/usr/local'), '160'];
   const resources = { limits: { 'huvm.io/gpu': 1 } };
   const containers = [{ name: 'job', image: HUVM_IMAGE, command, resources }];
   const pod = { apiVersion: 'v1', kind: 'Pod', metadata: { name }, spec: { restartPolicy: 'Never', containers } };

@@ -46,6 +46,12 @@ program
   .option('--donor-gpus <ids>', 'GPUs that may lend although the job cannot see them, or none', gpuIds)
   .option('--no-borrow', 'borrow from no GPU at all, and page to the host alone')
   .addOption(
+    new Option('--recompute <when>', 'drop blocks and make them again, where that is faster (default: off)').choices([
+      'auto',
+      'off',
+    ]),
+  )
+  .addOption(
     new Option('--mode <mode>', 'move blocks, look for hidden pointers, or move nothing').choices([
       'paged',
       'check',

@@ -44,6 +44,8 @@ function stateOf({ state, idle, thrashing }: ContextStatus): string {
 
 function jobTable({ jobs, gpus }: Status): string {
   const ifPods = (cell: string): string[] => (jobs.some(({ pod }) => pod) ? [cell] : []);
+  const remakes = jobs.some(({ contexts }) => contexts.some(({ remadeBytes }) => remadeBytes > 0));
+  const ifRemaking = (cell: string): string[] => (remakes ? [cell] : []);
   const rows = jobs.flatMap(({ job, uid, command, namespace, pod, contexts }) =>
     contexts.map((context) => {
       const { budgetBytes, liveBytes, cardBytes, hostBytes, donors } = context;
@@ -56,6 +58,7 @@ function jobTable({ jobs, gpus }: Status): string {
           String(context.faults),
           `${Math.round(100 * context.stallShare)}%`,
           context.planId > 0 ? 'yes' : 'no',
+          ...ifRemaking(`${formatSize(context.remadeBytes)} in ${(context.remakeNs / 1e9).toFixed(1)} s`),
           ...ifPods(pod ? `${namespace}/${pod}` : ''),
           command,
         ],
@@ -64,7 +67,7 @@ function jobTable({ jobs, gpus }: Status): string {
   );
   const head = 'JOB STATE UID PID GPU BUDGET ALLOCATED CARD PEERS HOST FAULTS STALLED PLAN'
     .split(' ')
-    .concat(ifPods('POD'), 'COMMAND');
+    .concat(ifRemaking('REMADE'), ifPods('POD'), 'COMMAND');
   return rows.length > 0 ? table([head, ...rows], ['left', 'left', ...right(10)]) : 'No job is using a GPU.';
 }
 

@@ -98,6 +98,9 @@ export const CONTEXT_METRICS: Metric<ContextStatus & { uid: number }>[] = [
     'Driver calls that made, mapped, unmapped or released memory.',
     (job) => job.mappingCalls,
   ),
+  single('huvm_job_remade_bytes_total', 'Dropped data that was made again.', (job) => job.remadeBytes),
+  single('huvm_job_reruns_total', 'Launches that were run again to remake data.', (job) => job.reruns),
+  single('huvm_job_remake_seconds_total', "The GPU's time for remaking, sampled.", (job) => job.remakeNs / 1e9),
   {
     name: 'huvm_job_held_bytes',
     help: 'Physical memory that the job holds, by tier.',

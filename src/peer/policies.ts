@@ -1,4 +1,4 @@
-// What HUVM_POLICY can say. The hook passes it on unread.
+// What HUVM_POLICY can say. The hook passes it on, and itself only asks whether it means the full policy.
 import { POLICIES, type Policy } from '../protocol/policy.js';
 
 /** The full policy, for a job that is to have no lease. */

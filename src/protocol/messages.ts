@@ -86,6 +86,11 @@ export interface Stats {
   donorTraffic: DonorTraffic[];
   /** The plan in force, or 0. */
   planId: number;
+  /** The bytes of the dropped blocks that have been made again, and the launches that were run again. */
+  remadeBytes: number;
+  reruns: number;
+  /** The GPU's time for that, with the checksums. It is estimated from a sample. */
+  remakeNs: number;
 }
 
 export type HookMessage =
@@ -148,6 +153,9 @@ export function decodeHookMessage(body: Uint8Array): HookMessage {
         bytes: { toPeer: next(), fromPeer: next(), toHost: next(), fromHost: next() },
         donorTraffic: reader.list(() => ({ toDonor: next(), fromDonor: next(), toHost: next(), fromHost: next() })),
         planId: next(),
+        remadeBytes: next(),
+        reruns: next(),
+        remakeNs: next(),
       };
     case Tag.records:
       return { type: 'records', bytes: reader.rest() };

@@ -55,8 +55,8 @@ function remakableTrace(layers = 24): string {
 test('a recording says what its launches write, and bench shows what remaking gains with it', async () => {
   const [recorded, timeline] = [scratchFile('job.trace'), scratchFile('job.json')];
   const job = replayerCommand(remakableTrace());
-  const command = [...HUVM, 'run', '--record', recorded, '--', ...job];
-  expect((await runBesideDaemon({ command, env: { HUVM_RECOMPUTE: 'auto' } })).failure).toBeUndefined();
+  const command = [...HUVM, 'run', '--recompute', 'auto', '--record', recorded, '--', ...job];
+  expect((await runBesideDaemon({ command })).failure).toBeUndefined();
   const flags = ['--policy', 'full', '--recompute', 'auto,off', '--oversubscription', '2', '--timeline', timeline];
   const [auto, off] = bench('--emulate', 'h200', '--trace', recorded, ...flags).results;
   expect(auto).toMatchObject({ recompute: 'auto', verified: true, faults: 0, mappingCalls: 0 });

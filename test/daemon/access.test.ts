@@ -131,7 +131,10 @@ test('garbage, oversized messages, floods and silence are cut off with a log lin
     [[header(MiB)], /a first message .* over the limit of 64 KiB/],
     [[header(0)], /ends too early/],
     [[new Writer().number(Tag.sync).finish()], /not hello/],
-    [[hello({ version: PROTOCOL_VERSION + 1 })], /speaks protocol 2, and this daemon 1/],
+    [
+      [hello({ version: PROTOCOL_VERSION + 1 })],
+      RegExp(`speaks protocol ${PROTOCOL_VERSION + 1}, and this daemon ${PROTOCOL_VERSION}`),
+    ],
     [[hello({ gpu: 'GPU-x' })], /not one of this daemon's/],
     [[hello({ gpu: machine.gpus[1].uuid, weight: 0 })], /makes no sense/],
     [[...greeting, stats(3, () => 0)], /do not match its donors/],

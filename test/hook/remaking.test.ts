@@ -1,12 +1,15 @@
 // Dropping blocks and making them again, with the real hook and the real daemon's plans.
+import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { startDaemon } from '../../bench/daemon.js';
 import { countBetween, findSteps } from '../../bench/measure.js';
+import { ask } from '../../src/daemon/client.js';
 import { emulatorEnvironment } from '../../src/emulator/index.js';
+import { renderMetrics } from '../../src/metrics/render.js';
 import { listenForHooks } from '../../src/trace/recording.js';
 import { boot } from '../emulator/machine.js';
-import { scratchFile } from '../support/replays.js';
+import { HUVM, scratchFile } from '../support/replays.js';
 import { hooked } from './support.js';
 import { train } from './training.js';
 
@@ -42,7 +45,7 @@ async function start(input: object, more: object = {}) {
       all: countBetween(records, 0, Infinity),
     };
   });
-  return { ...job, daemon, ended };
+  return { ...job, daemon, socket, ended };
 }
 
 async function run(input: object, more?: object) {
@@ -67,6 +70,10 @@ test('a steady step that remakes blocks is faster, and neither faults nor maps',
   expect(auto.steady.ms).toBeLessThan(off.steady.ms);
   expect(auto.stderr).toMatch(/; remade [\d.]+ MiB in about \d+ ms;/);
   expect(off.all.reruns).toBe(0);
+});
+
+test('a job that borrows nothing still remakes', async () => {
+  expect((await run({}, { HUVM_POLICY: 'no-borrow' })).all.remadeBytes).toBeGreaterThan(0);
 });
 
 test.each([
@@ -104,9 +111,17 @@ describe.each([
   });
 });
 
-test('dropped blocks outlast their daemon', async () => {
+test('status and the metrics show what was remade, and dropped blocks outlast their daemon', async () => {
   const job = await start({ upset: 'pause' });
   await job.next();
+  const status = await ask(job.socket, 'status');
+  const metrics = await renderMetrics(status);
+  for (const name of ['remade_bytes', 'reruns', 'remake_seconds']) {
+    expect(Number(RegExp(`^huvm_job_${name}_total.* (.*)$`, 'm').exec(metrics)[1]), name).toBeGreaterThan(0);
+  }
+  const env = { ...process.env, HUVM_SOCKET: job.socket };
+  const table = execFileSync(HUVM[0], [HUVM[1], 'status'], { env, encoding: 'utf8' });
+  expect(table).toMatch(/ REMADE [^]* [\d.]+ [MG]iB in [\d.]+ s /);
   await job.daemon.stop('SIGKILL');
   job.child.stdin.end();
   expect(await job.next()).toEqual(RIGHT);

@@ -24,7 +24,8 @@ export const PYTORCH_REPORT = '_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6Dev
 const SANITIZERS = process.env.HUVM_TEST_SANITIZERS;
 export const sanitizerFlags = SANITIZERS ? [`-fsanitize=${SANITIZERS}`, '-fno-sanitize-recover=all'] : [];
 export const sanitized = SANITIZERS && {
-  LD_PRELOAD: join(packageRoot, `build-${SANITIZERS}/lib/libhuvm-audited.so`),
+  // The audit takes the paging mutex after every call, which would hide races.
+  LD_PRELOAD: join(packageRoot, `build-${SANITIZERS}/lib/libhuvm${SANITIZERS === 'thread' ? '' : '-audited'}.so`),
   LD_LIBRARY_PATH: join(packageRoot, `build-${SANITIZERS}/emulator`),
   ASAN_OPTIONS: 'verify_asan_link_order=0',
   TSAN_OPTIONS: `suppressions=${join(import.meta.dirname, 'races.txt')}`,

@@ -38,10 +38,10 @@ void Ledger::join() {
 }
 
 bool Ledger::alive(int index) const {
-  // A process is not told of its own locks.
-  if (book_.accounts[index].pid == getpid()) return true;
+  if (&book_.accounts[index] == own_) return true;
+  // This way of asking sees the process's own locks too. Pids would not do: two containers can have the same.
   struct flock lock = lockOn(index);
-  return fcntl(file_.descriptor, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+  return fcntl(file_.descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
 bool Ledger::take(Place place, std::uint64_t bytes) {

@@ -93,7 +93,8 @@ Config read() {
   result.inPlace = mode == "in-place";
   const std::string recompute = variable("HUVM_RECOMPUTE", "off");
   if (recompute != "auto" && recompute != "off") refuse("HUVM_RECOMPUTE", "auto or off");
-  result.recompute = recompute == "auto" && mode == "paged" && (result.policy.empty() || result.policy == "full");
+  const bool isFull = result.policy.empty() || result.policy == "full" || result.policy == "no-borrow";
+  result.recompute = recompute == "auto" && mode == "paged" && isFull;
   return result;
 }
 
