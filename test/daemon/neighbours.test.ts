@@ -37,7 +37,9 @@ function allocations(count: number, bytes: number): Buffer {
 }
 function launches(names: number[][]): Buffer {
   const writer = new Writer().number(Tag.records);
-  names.forEach((ids, serial) => writer.number(3, serial, 0, 1, 0, 1, 0).list(ids, (id) => writer.number(id)));
+  names.forEach((ids, serial) =>
+    writer.number(3, serial, 0, 1, 0, 1, 0, 0).list(ids, (id) => writer.number(2 * id + 1)),
+  );
   return writer.finish();
 }
 const upTo = (count: number) => Array.from({ length: count }, (_, at) => at + 1);
