@@ -53,7 +53,9 @@ export function inventPlan(job: Holdings, dice: Dice): Plan {
     persistentId,
     bytes: roundToGrain(bytes),
     offset,
-    frames: Array.from({ length: Math.ceil((offset + bytes) / FRAME_BYTES) }, () => dice.below(job.frames || 1)),
+    frames: Array.from({ length: Math.ceil((offset + bytes) / FRAME_BYTES) }, () => dice.below(job.frames || 1))
+      // The others are used in place.
+      .slice(0, dice.oneIn(6) ? 1 : undefined),
   });
   const fresh = Array.from({ length: 12 }, () => slot(0, (2 + dice.below(7)) * MiB, dice.below(8) * GRAIN_BYTES));
   const blocks = job.live.filter(({ bytes }) => bytes >= MIN_BLOCK_BYTES);

@@ -47,6 +47,8 @@ constexpr std::uintptr_t CU_LAUNCH_PARAM_END = 0;
 constexpr std::uintptr_t CU_LAUNCH_PARAM_BUFFER_POINTER = 1;
 constexpr std::uintptr_t CU_LAUNCH_PARAM_BUFFER_SIZE = 2;
 
+constexpr unsigned CU_MEMHOSTALLOC_PORTABLE = 1;
+constexpr unsigned CU_MEMHOSTALLOC_DEVICEMAP = 2;
 constexpr unsigned CU_MEMHOSTALLOC_WRITECOMBINED = 4;
 constexpr unsigned CU_MEMHOSTREGISTER_IOMEMORY = 4;
 constexpr unsigned CU_STREAM_NON_BLOCKING = 1;
@@ -67,6 +69,7 @@ constexpr int CU_GRAPH_NODE_TYPE_MEM_ALLOC = 10;
 constexpr int CU_GRAPH_NODE_TYPE_MEM_FREE = 11;
 constexpr int CU_GRAPH_NODE_TYPE_BATCH_MEM_OP = 12;
 constexpr unsigned CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH = 4;
+constexpr unsigned CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY = 8;
 constexpr unsigned CU_GRAPH_USER_OBJECT_MOVE = 1;
 constexpr unsigned CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1;
 constexpr int CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID = 134;
@@ -126,6 +129,25 @@ struct CUmemAllocationProp {
 struct CUmemAccessDesc {
   CUmemLocation location;
   int flags;
+};
+
+struct CUmemcpyAttributes {
+  int srcAccessOrder;
+  CUmemLocation srcLocHint;
+  CUmemLocation dstLocHint;
+  unsigned flags;
+};
+
+struct CUDA_MEMCPY3D_BATCH_OP {
+  std::uint64_t src[5];
+  std::uint64_t dst[5];
+  std::size_t extent[3];
+  int srcAccessOrder;
+  unsigned flags;
+};
+
+struct CUgraphEdgeData {
+  unsigned char from_port, to_port, type, reserved[5];
 };
 
 struct CUlaunchAttribute {

@@ -2,7 +2,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "base/audited[.]cpp$")
 if(HUVM_SANITIZE)
   # A sanitizer calls dlsym before any code that it has instrumented can run, and must own `new` and `delete`.
-  list(FILTER sources EXCLUDE REGEX "(dlsym|base/new)[.]cpp$")
+  list(FILTER sources EXCLUDE REGEX "(dlsym|getenv|base/new)[.]cpp$")
 endif()
 add_library(huvm-objects OBJECT ${sources})
 set_target_properties(huvm-objects PROPERTIES POSITION_INDEPENDENT_CODE ON)

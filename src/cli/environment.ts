@@ -14,6 +14,8 @@ export interface JobOptions {
   reportMemory?: number;
   /** Allocations of this size or more are paged. */
   blockThreshold?: number;
+  /** Plain allocations below this size are left to the driver. */
+  unpagedBelow?: number;
   mode?: 'paged' | 'check' | 'in-place';
   /** Whether blocks may be dropped, and made again by the launches that wrote them. */
   recompute?: 'auto' | 'off';
@@ -21,7 +23,7 @@ export interface JobOptions {
   weight?: number;
   /** Keeps a copy on the host of all that is on a donor. */
   writeThrough?: boolean;
-  allocator?: 'auto' | 'keep';
+  allocator?: 'auto' | 'keep' | 'stream-ordered';
   quiet?: boolean;
   policy?: string;
   loopbackPeer?: number[];
@@ -40,14 +42,20 @@ const OTHER_ALLOCATORS = {
   TF_GPU_ALLOCATOR: 'cuda_malloc_async',
 };
 
-/** Asks the frameworks for stream-ordered allocation, which shows each tensor's true size and lifetime. */
-function allocatorVariables(base: NodeJS.ProcessEnv): Variables {
+/**
+ * Asks the frameworks for stream-ordered allocation, which shows each tensor's true size and lifetime. What the job
+ * itself tells PyTorch later is amended by native/uvm_hooks/intercept/getenv.cpp.
+ */
+function allocatorVariables(choice: NonNullable<JobOptions['allocator']>, base: NodeJS.ProcessEnv): Variables {
+  if (choice === 'keep') return base.HUVM_ALLOCATOR === undefined ? {} : { HUVM_ALLOCATOR: choice };
+  // Only the hook will know whether the job uses PyTorch, and so has to be told.
+  const chosen = { HUVM_ALLOCATOR: choice, HUVM_CHOSE_ALLOCATOR: '1' };
+  if (choice === 'stream-ordered') return { ...OTHER_ALLOCATORS, ...chosen };
   const added = Object.fromEntries(Object.entries(OTHER_ALLOCATORS).filter(([name]) => base[name] === undefined));
   const name = PYTORCH_VARIABLES.find((candidate) => base[candidate] !== undefined) ?? PYTORCH_VARIABLES[0];
   const given = (base[name] ?? '').replace(/[\s,]+$/, '');
-  if (PYTORCH_CHOICE.test(given)) return added;
-  // Only the hook will know whether the job uses PyTorch, and so has to be told.
-  return { ...added, [name]: `${given}${given && ','}backend:cudaMallocAsync`, HUVM_CHOSE_ALLOCATOR: '1' };
+  if (PYTORCH_CHOICE.test(given)) return { ...added, HUVM_ALLOCATOR: choice };
+  return { ...added, ...chosen, [name]: `${given}${given && ','}backend:cudaMallocAsync` };
 }
 
 function preload(base: NodeJS.ProcessEnv): string {
@@ -71,6 +79,7 @@ export function jobEnvironment(options: JobOptions, base: NodeJS.ProcessEnv = pr
     HUVM_HOST_MEMORY: options.hostMemory,
     HUVM_REPORT_MEMORY: options.reportMemory,
     HUVM_BLOCK_THRESHOLD: options.blockThreshold,
+    HUVM_UNPAGED_BELOW: options.unpagedBelow,
     HUVM_MODE: options.mode,
     HUVM_RECOMPUTE: options.recompute,
     HUVM_WEIGHT: options.weight,
@@ -82,7 +91,7 @@ export function jobEnvironment(options: JobOptions, base: NodeJS.ProcessEnv = pr
   };
   const given = Object.entries(settings).filter(([, value]) => value !== undefined);
   return {
-    ...(options.allocator === 'keep' ? {} : allocatorVariables(base)),
+    ...allocatorVariables(options.allocator ?? 'auto', base),
     ...Object.fromEntries(given.map(([name, value]) => [name, String(value)])),
   };
 }

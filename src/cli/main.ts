@@ -58,10 +58,15 @@ program
       'in-place',
     ]),
   )
+  .option(
+    '--unpaged-below <size>',
+    'leave smaller plain allocations to the driver, so that CUDA IPC works on them',
+    size,
+  )
   .option('--block-threshold <size>', 'page allocations from this size up, at most 2m (default: 2m)', blockSize)
   .addOption(
-    new Option('--allocator <choice>', 'ask the framework for stream-ordered allocation, or keep its allocator')
-      .choices(['auto', 'keep'])
+    new Option('--allocator <choice>', 'ask the framework for stream-ordered allocation, keep its own, or insist')
+      .choices(['auto', 'keep', 'stream-ordered'])
       .default('auto'),
   )
   .option('--record <file>', 'write a trace, for huvm bench')

@@ -20,6 +20,7 @@ const CALLS = {
   cuGetErrorName: 'ip',
   cuDeviceGetCount: '>',
   cuDeviceGet: '>i',
+  cuDeviceGetAttribute: '>ii',
   cuDeviceGetName: 'pii',
   cuDeviceGetUuid_v2: 'pi',
   cuDeviceGetDefaultMemPool: '>i',

@@ -8,14 +8,18 @@ import type { CopyResult, Path } from './copies.js';
 
 const PINNED = 1;
 const DEVICE = 1;
+const HOST_NUMA = 3;
+const HOST_NUMA_ID = 134;
 const READ_WRITE = 3;
 const SHIFT_BYTES = 256;
 
 const { paths, bytes } = JSON.parse(process.argv[2]) as { paths: Path[]; bytes: number };
 
-/** Lends `use` memory on `owner` that `users` can reach. */
-function withMemory<T>(driver: Driver, owner: number, users: number[], use: (address: number) => T): T {
-  const handle = driver.cuMemCreate(bytes, Int32Array.of(PINNED, 0, DEVICE, owner, 0, 0, 0, 0), 0);
+type Location = [type: number, id: number];
+
+/** Lends `use` memory at `location` that `users` can reach. */
+function withMemory<T>(driver: Driver, location: Location, users: number[], use: (address: number) => T): T {
+  const handle = driver.cuMemCreate(bytes, Int32Array.of(PINNED, 0, ...location, 0, 0, 0, 0), 0);
   const address = driver.cuMemAddressReserve(bytes, 0, 0, 0);
   driver.cuMemMap(address, bytes, 0, handle, 0);
   try {
@@ -46,17 +50,28 @@ function createTester(
       driver.cuMemcpyAsync(to, from, bytes, 0);
       return Math.round((1000 * bytes) / lap());
     };
-    const rates = withMemory(driver, card, [card], (near) => {
-      const inRate = copy(near, sent);
-      if (donor === undefined) return { inRate, outRate: copy(received, near) };
-      return withMemory(driver, donor, [card, donor], (far) =>
-        withMemory(driver, card, [card], (back) => {
-          const peerRates = { outRate: copy(far, near), inRate: copy(back, far) };
-          copy(received, back);
-          return peerRates;
-        }),
+    const through = (location: Location, users: number[]): Partial<CopyResult> =>
+      withMemory(driver, [DEVICE, card], [card], (near) =>
+        withMemory(driver, location, users, (far) =>
+          withMemory(driver, [DEVICE, card], [card], (back) => {
+            copy(near, sent);
+            const rates = { outRate: copy(far, near), inRate: copy(back, far) };
+            copy(received, back);
+            return rates;
+          }),
+        ),
       );
-    });
+    const throughHost = (): Partial<CopyResult> => {
+      const location: Location = [HOST_NUMA, Math.max(0, driver.cuDeviceGetAttribute(HOST_NUMA_ID, card) | 0)];
+      try {
+        withMemory(driver, location, [card], Number);
+      } catch (error) {
+        const rates = (near: number) => ({ inRate: copy(near, sent), outRate: copy(received, near) });
+        return { ...withMemory(driver, [DEVICE, card], [card], rates), pinnedOnly: messageOf(error) };
+      }
+      return through(location, [card]);
+    };
+    const rates = donor === undefined ? throughHost() : through([DEVICE, donor], [card, donor]);
     const same = Buffer.from(host.memory, shift, bytes).equals(Buffer.from(host.memory, patternBytes, bytes));
     return same ? { ...rates, verified: true } : { ...rates, error: 'the pattern came back changed' };
   };

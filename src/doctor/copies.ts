@@ -14,6 +14,8 @@ export interface CopyResult extends Path {
   inRate?: number;
   /** CUDA does not show this process one of the GPUs. */
   hidden?: boolean;
+  /** Why the driver cannot map host memory, so that jobs page to plain pinned memory. */
+  pinnedOnly?: string;
   error?: string;
 }
 

@@ -44,6 +44,13 @@ function verdict({ gpus, copies }: Findings): string {
   const name = (uuid?: string): string => (uuid ? `GPU ${gpus.find((gpu) => gpu.uuid === uuid)?.index}` : 'the host');
   const failures = copies.filter(({ error }) => error);
   const lines = failures.map(({ gpu, donor, error }) => printable(`${name(gpu)} to ${name(donor)}: ${error}`));
+  const unmapped = copies.find(({ pinnedOnly }) => pinnedOnly)?.pinnedOnly;
+  if (unmapped) {
+    lines.push(
+      `The driver cannot map host memory (${unmapped}), so jobs page to pinned memory.`,
+      'A launch that needs more than its budget at once will fail. In a container, SYS_NICE may cure that.',
+    );
+  }
   return [...lines, `Paths verified: ${copies.filter(({ verified }) => verified).length} of ${copies.length}`].join(
     '\n',
   );

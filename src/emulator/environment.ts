@@ -58,6 +58,7 @@ function describe(machine: Machine, options: EmulatorOptions): string {
       machine.driverVersion,
       machine.cudaVersion,
       machine.hostMemory,
+      machine.mapsHostMemory,
       machine.hostMemoryRate,
       machine.switchRate,
     ],

@@ -52,6 +52,7 @@ const file = z.strictObject({
   gpus: z.array(gpuGroup).min(1),
   nvlink: nvlink.optional(),
   hostMemory: size.default(2 ** 41),
+  mapsHostMemory: z.boolean().default(true),
   hostMemoryRate: rate.default(200e9),
   driverVersion: z
     .string()

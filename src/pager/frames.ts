@@ -2,9 +2,10 @@
 // all of them stay mapped, so a steady step makes no mapping call.
 import { sum } from '../sum.js';
 import type { Eviction } from './evictions.js';
+import { GROUP, Loads } from './loads.js';
 import { cutIntoPieces, GRAIN_BYTES, type Stretch } from './pieces.js';
 import { type Block, bytesOverTime, lifeOf, liveBytes, type Span, type Step, withinPeriod } from './step.js';
-import { grainsOf, Stay, Timetable } from './timetable.js';
+import { Crowding, grainsOf, type Stay, Timetable } from './timetable.js';
 
 export interface Placement {
   /** How far into its first frame the block starts. */
@@ -20,7 +21,7 @@ class Stays {
   constructor(
     private readonly block: Block,
     private readonly evictions: readonly Eviction[],
-    private readonly crowding: Float64Array,
+    private readonly crowding: Crowding,
   ) {}
 
   /** For bytes of the block from `begin` to `end`, which go by those in their middle. */
@@ -34,7 +35,7 @@ class Stays {
   }
 
   private between(absences: readonly Span[]): Stay {
-    const launches = this.crowding.length;
+    const { launches } = this.crowding;
     const life = lifeOf(this.block, launches);
     const spans: Span[] = [];
     let from = life.from;
@@ -42,29 +43,36 @@ class Stays {
       spans.push({ from, to: absence.from });
       from = absence.to;
     }
-    return new Stay(
-      [...spans, { from, to: life.to }].flatMap((span) => withinPeriod(span, launches)),
-      this.crowding,
-    );
+    const within = [...spans, { from, to: life.to }].flatMap((span) => withinPeriod(span, launches));
+    return {
+      spans: within,
+      launches: sum(within, (span) => span.to - span.from),
+      fullest: this.crowding.fullestOf(within),
+    };
   }
 }
 
 /** Looking at more frames than this for a gap takes long, and finds little better. */
 const MAX_CANDIDATES = 8;
-const GROUP = 64;
+
+interface Offer {
+  frame: number;
+  gaps: Stretch[];
+  /** The share of the stay for which the frame is still empty. */
+  opened: number;
+}
 
 class Packer {
   readonly frames: Timetable[] = [];
-  /**
-   * How many grains the pieces that share a frame take, by launch and then by frame. It rules most frames out in one
-   * sweep of memory. There is a table for each group of frames, as their number is not known beforehand.
-   */
-  private readonly loads: Uint8Array[] = [];
+  /** Of the pieces that share a frame. */
+  private readonly loads: Loads;
 
   constructor(
     private readonly launches: number,
     private readonly frameBytes: number,
-  ) {}
+  ) {
+    this.loads = new Loads(launches);
+  }
 
   place(block: Block, stays: Stays): Placement {
     const offset = block.offset ?? this.chooseOffset(block.bytes, stays);
@@ -87,10 +95,7 @@ class Packer {
   private book(frame: number, piece: Stretch, stay: Stay): void {
     this.frames[frame].book(piece, stay);
     if (piece.end - piece.begin === this.frameBytes) return;
-    const loads = this.loads[Math.floor(frame / GROUP)];
-    const grains = (piece.end - piece.begin) / GRAIN_BYTES;
-    for (const { from, to } of stay.spans)
-      for (let at = from; at < to; at++) loads[at * GROUP + (frame % GROUP)] += grains;
+    for (const span of stay.spans) this.loads.add(frame, span, (piece.end - piece.begin) / GRAIN_BYTES);
   }
 
   /** A block starts where another ends, and runs on into other frames if it must. Any other start leaves two gaps. */
@@ -128,31 +133,44 @@ class Packer {
   }
 
   /**
-   * Frames that are partly taken when the card is fullest, since a gap costs most then, and have `wanted` free or else
-   * `orBytes` anywhere. `opened` is the share of the stay for which one is still empty.
+   * Frames that are partly taken when the card is fullest, since a gap costs most then. Pieces that leave one after
+   * another are each alone at that moment, so if there are none, those that are partly taken in mid-stay.
    */
-  private findGaps(stay: Stay, wanted: Stretch, orBytes: number, useful: (gap: Stretch) => boolean) {
-    const found: { frame: number; gaps: Stretch[]; opened: number }[] = [];
-    if (stay.spans.length === 0) return found;
-    const { fullest } = stay;
+  private findGaps(stay: Stay, wanted: Stretch, orBytes: number, useful: (gap: Stretch) => boolean): Offer[] {
+    if (stay.spans.length === 0) return [];
+    const offers = this.offersAt(stay.fullest, stay, wanted, orBytes, useful);
+    const { from, to } = stay.spans[0];
+    return offers.length > 0 ? offers : this.offersAt((from + to - 1) >> 1, stay, wanted, orBytes, useful);
+  }
+
+  /** Of the frames that are partly taken at a launch, some that have `wanted` free, or else `orBytes` anywhere. */
+  private offersAt(
+    launch: number,
+    stay: Stay,
+    wanted: Stretch,
+    orBytes: number,
+    useful: (gap: Stretch) => boolean,
+  ): Offer[] {
+    const found: Offer[] = [];
     const grains = grainsOf(wanted);
+    let loads: Uint8Array | undefined;
     for (let frame = this.frames.length - 1; frame >= 0 && found.length < MAX_CANDIDATES; frame--) {
-      const load = this.loads[(frame / GROUP) | 0][fullest * GROUP + (frame % GROUP)];
-      const spare = this.frameBytes - load * GRAIN_BYTES;
-      if (load === 0 || spare < wanted.end - wanted.begin) continue;
+      if (!loads || frame % GROUP === GROUP - 1) loads = this.loads.at(launch, Math.floor(frame / GROUP));
+      const spare = this.frameBytes - loads[frame % GROUP] * GRAIN_BYTES;
+      if (spare === this.frameBytes || spare < wanted.end - wanted.begin) continue;
       const timetable = this.frames[frame];
-      if (spare < orBytes && timetable.isTaken(grains, fullest)) continue;
-      const gaps = timetable.gaps(stay).filter(useful);
-      if (gaps.length > 0) found.push({ frame, gaps, opened: stay.countOutside(timetable.used) / stay.launches });
+      if (spare < orBytes && timetable.isTaken(grains, launch)) continue;
+      const survey = timetable.survey(stay);
+      const gaps = survey.gaps.filter(useful);
+      if (gaps.length > 0) found.push({ frame, gaps, opened: survey.emptyShare });
     }
     return found;
   }
 
   private findEmpty(stay: Stay, first: number): number {
     let index = first;
-    while (index < this.frames.length && stay.meets(this.frames[index].used)) index++;
+    while (index < this.frames.length && !this.frames[index].isEmptyFor(stay)) index++;
     if (index === this.frames.length) this.frames.push(new Timetable(this.launches, this.frameBytes));
-    if (index === this.loads.length * GROUP) this.loads.push(new Uint8Array(this.launches * GROUP));
     return index;
   }
 }
@@ -171,7 +189,7 @@ export function assignFrames(step: Step, absences: readonly Eviction[], frameByt
   const byBlock = step.blocks.map((): Eviction[] => []);
   for (const absence of absences) if (absence.to > absence.from) byBlock[absence.block].push(absence);
   const absent = bytesOverTime(launches, absences);
-  const crowding = liveBytes(step).map((bytes, at) => bytes - absent[at]);
+  const crowding = new Crowding(liveBytes(step).map((bytes, at) => bytes - absent[at]));
   const queue = step.blocks.map((block, index) => {
     const stays = new Stays(block, byBlock[index], crowding);
     const life = lifeOf(block, launches);

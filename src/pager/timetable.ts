@@ -8,127 +8,152 @@ function bitsOf(from: number, to: number, word: number): number {
   return low < high ? (-1 << low) & (-1 >>> (32 - high)) : 0;
 }
 
-/** The launches during which a piece wants its frame: spans within the period, and the same as words of 32 bits. */
-export class Stay {
-  readonly words: number[] = [];
-  readonly bits: number[] = [];
-  readonly launches: number = 0;
-  /** The one of its launches at which the card is fullest. */
-  readonly fullest: number;
+/** The bytes on the card at each launch. */
+export class Crowding {
+  /** `fullest[level][at]` is the first of the fullest among 2 ** level launches from `at` on. */
+  private readonly fullest: Int32Array[];
 
-  /** `crowding` is the bytes on the card at each launch. */
-  constructor(
-    readonly spans: readonly Span[],
-    crowding: Float64Array,
-  ) {
-    let fullest = spans.at(0)?.from ?? 0;
-    for (const { from, to } of spans) {
-      for (let at = from; at < to; at++) if (crowding[at] > crowding[fullest]) fullest = at;
-      this.launches += to - from;
-      for (let word = from >> 5; word <= (to - 1) >> 5; word++) {
-        this.words.push(word);
-        this.bits.push(bitsOf(from, to, word));
-      }
+  constructor(private readonly bytes: Float64Array) {
+    this.fullest = [Int32Array.from(bytes.keys())];
+    for (let half = 1; 2 * half <= bytes.length; half *= 2) {
+      const below = this.fullest[this.fullest.length - 1];
+      this.fullest.push(below.subarray(half).map((later, at) => this.fuller(below[at], later)));
     }
-    this.fullest = fullest;
   }
 
-  meets(launches: Int32Array): boolean {
-    for (let at = 0; at < this.words.length; at++) if (launches[this.words[at]] & this.bits[at]) return true;
-    return false;
+  get launches(): number {
+    return this.bytes.length;
   }
 
-  addTo(launches: Int32Array): void {
-    for (let at = 0; at < this.words.length; at++) launches[this.words[at]] |= this.bits[at];
+  fullestOf(spans: readonly Span[]): number {
+    return spans.reduce(
+      (best, { from, to }) => {
+        const level = 31 - Math.clz32(to - from);
+        return this.fuller(best, this.fuller(this.fullest[level][from], this.fullest[level][to - (1 << level)]));
+      },
+      spans.at(0)?.from ?? 0,
+    );
   }
 
-  /** How many of its launches are not among these. */
-  countOutside(launches: Int32Array): number {
-    let count = 0;
-    for (let at = 0; at < this.words.length; at++) {
-      let bits = this.bits[at] & ~launches[this.words[at]];
-      if (bits === -1) count += 32;
-      else for (; bits !== 0; bits &= bits - 1) count++;
-    }
-    return count;
+  private fuller(first: number, second: number): number {
+    return this.bytes[second] > this.bytes[first] ? second : first;
   }
+}
+
+/** The launches during which a piece wants its frame, as spans within the period. */
+export interface Stay {
+  spans: readonly Span[];
+  launches: number;
+  /** The one of them at which the card is fullest. */
+  fullest: number;
 }
 
 /** A set of a frame's grains is this many words of 32 bits, which is enough for the hook's largest frames. */
 const MASK_WORDS = 4;
 
 export function grainsOf({ begin, end }: Stretch): number[] {
-  const grains = [];
-  for (let word = 0; word < MASK_WORDS; word++) grains.push(bitsOf(begin / GRAIN_BYTES, end / GRAIN_BYTES, word));
-  return grains;
+  return Array.from({ length: MASK_WORDS }, (_, word) => bitsOf(begin / GRAIN_BYTES, end / GRAIN_BYTES, word));
 }
 
-/** Who has which bytes of one frame, and when. A query costs the same in a step of any length. */
+/** A span of launches in a tree that halves the period, as far as the ends of the bookings need. */
+class Node {
+  /** The grains that are booked for all of the span, and those that are booked for any of it. */
+  readonly always = [0, 0, 0, 0];
+  readonly ever = [0, 0, 0, 0];
+  /** For how many of its launches this node, or one below it, has a booking. */
+  used = 0;
+  isCovered = false;
+  lower?: Node;
+  upper?: Node;
+}
+
+/** Who has which bytes of one frame, and when. The cost of a query grows only with the logarithm of the step's length. */
 export class Timetable {
-  /** The launches during which any of the frame is booked, and those when one piece has all of it. */
-  readonly used: Int32Array;
-  private readonly full: Int32Array;
-  /** For each word of launches, the bookings of part of the frame, and all the grains that they take. */
-  private readonly bookings: ({ bits: number; grains: number[] }[] | undefined)[] = [];
-  private grains?: Int32Array;
+  private readonly root = new Node();
+  /** For each launch, a bit that says whether any of the frame is booked. It rules most frames out at the first word. */
+  private readonly used: Int32Array;
 
   constructor(
-    launches: number,
+    private readonly launches: number,
     private readonly frameBytes: number,
   ) {
     this.used = new Int32Array(Math.ceil(launches / 32));
-    this.full = new Int32Array(this.used.length);
   }
 
-  book({ begin, end }: Stretch, stay: Stay): void {
-    stay.addTo(this.used);
-    if (end - begin === this.frameBytes) {
-      stay.addTo(this.full);
-      return;
+  book(piece: Stretch, { spans }: Stay): void {
+    const grains = grainsOf(piece);
+    for (const span of spans) {
+      const [first, last] = [span.from >> 5, (span.to - 1) >> 5];
+      this.used.fill(-1, first + 1, last);
+      for (const word of [first, last]) this.used[word] |= bitsOf(span.from, span.to, word);
+      this.add(this.root, 0, this.launches, span, grains);
     }
-    const grains = grainsOf({ begin, end });
-    const all = (this.grains ??= new Int32Array(MASK_WORDS * this.used.length));
-    stay.words.forEach((word, at) => {
-      (this.bookings[word] ??= []).push({ bits: stay.bits[at], grains });
-      for (let part = 0; part < MASK_WORDS; part++) all[MASK_WORDS * word + part] |= grains[part];
-    });
   }
 
   isUsed(launch: number): boolean {
     return (this.used[launch >> 5] & (1 << (launch & 31))) !== 0;
   }
 
-  /** A quick test that rules most frames out: whether a piece that shares the frame has any of these grains then. */
+  /** Whether any of these grains is booked at a launch. */
   isTaken(grains: readonly number[], launch: number): boolean {
-    for (const booking of this.bookings[launch >> 5] ?? []) {
-      if ((booking.bits & (1 << (launch & 31))) === 0) continue;
-      for (let part = 0; part < MASK_WORDS; part++) if (booking.grains[part] & grains[part]) return true;
+    let [from, to] = [0, this.launches];
+    for (let node: Node | undefined = this.root; node;) {
+      for (let word = 0; word < MASK_WORDS; word++) if (node.always[word] & grains[word]) return true;
+      const middle = (from + to) >> 1;
+      if (launch < middle) to = middle;
+      else from = middle;
+      node = launch < middle ? node.lower : node.upper;
     }
     return false;
   }
 
-  /** The stretches that are free for all of the stay, in order. */
-  gaps(stay: Stay): Stretch[] {
-    if (stay.meets(this.full)) return [];
-    if (!this.grains) return [{ begin: 0, end: this.frameBytes }];
-    const taken = new Array<number>(MASK_WORDS).fill(0);
-    for (let at = 0; at < stay.words.length; at++) {
-      const word = stay.words[at];
-      const bits = stay.bits[at];
-      if (bits === -1) {
-        for (let part = 0; part < MASK_WORDS; part++) taken[part] |= this.grains[MASK_WORDS * word + part];
-        continue;
-      }
-      for (const booking of this.bookings[word] ?? []) {
-        if (booking.bits & bits) for (let part = 0; part < MASK_WORDS; part++) taken[part] |= booking.grains[part];
+  isEmptyFor({ spans, fullest }: Stay): boolean {
+    if (spans.length > 0 && this.isUsed(fullest)) return false;
+    for (const { from, to } of spans) {
+      for (let word = from >> 5; word <= (to - 1) >> 5; word++) {
+        if (this.used[word] !== 0 && this.used[word] & bitsOf(from, to, word)) return false;
       }
     }
+    return true;
+  }
+
+  /** The stretches that are free for all of the stay, in order, and the share of the stay for which all of it is. */
+  survey({ spans, launches }: Stay): { gaps: Stretch[]; emptyShare: number } {
+    const taken = [0, 0, 0, 0];
+    let used = 0;
+    for (const span of spans) used += this.collect(this.root, 0, this.launches, span, taken);
     const gaps: Stretch[] = [];
     for (let grain = 0, begin = 0, count = this.frameBytes / GRAIN_BYTES; grain <= count; grain++) {
       if (grain < count && (taken[grain >> 5] & (1 << (grain & 31))) === 0) continue;
       if (grain > begin) gaps.push({ begin: begin * GRAIN_BYTES, end: grain * GRAIN_BYTES });
       begin = grain + 1;
     }
-    return gaps;
+    return { gaps, emptyShare: (launches - used) / launches };
+  }
+
+  private add(node: Node, from: number, to: number, span: Span, grains: readonly number[]): void {
+    const middle = (from + to) >> 1;
+    const covers = span.from <= from && to <= span.to;
+    for (let word = 0; word < MASK_WORDS; word++) {
+      node.ever[word] |= grains[word];
+      if (covers) node.always[word] |= grains[word];
+    }
+    if (covers) node.isCovered = true;
+    if (!covers && span.from < middle) this.add((node.lower ??= new Node()), from, middle, span, grains);
+    if (!covers && middle < span.to) this.add((node.upper ??= new Node()), middle, to, span, grains);
+    node.used = node.isCovered ? to - from : (node.lower?.used ?? 0) + (node.upper?.used ?? 0);
+  }
+
+  /** Adds the grains that are booked during the span to `taken`, and gives for how many of its launches any are. */
+  private collect(node: Node | undefined, from: number, to: number, span: Span, taken: number[]): number {
+    if (!node || span.to <= from || to <= span.from) return 0;
+    const covers = span.from <= from && to <= span.to;
+    const grains = covers ? node.ever : node.always;
+    for (let word = 0; word < MASK_WORDS; word++) taken[word] |= grains[word];
+    if (covers) return node.used;
+    const middle = (from + to) >> 1;
+    const below =
+      this.collect(node.lower, from, middle, span, taken) + this.collect(node.upper, middle, to, span, taken);
+    return node.isCovered ? Math.min(to, span.to) - Math.max(from, span.from) : below;
   }
 }

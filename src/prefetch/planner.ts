@@ -1,6 +1,7 @@
 import { type Choice, chooseDrops } from '../pager/drops.js';
 import { chooseEvictions } from '../pager/evictions.js';
 import { assignFrames, type Packing } from '../pager/frames.js';
+import { leaveInPlace } from '../pager/in-place.js';
 import { allowForCopies, type Rates } from '../pager/residency.js';
 import type { Resources } from '../pager/resources.js';
 import { liveBytes, type Step } from '../pager/step.js';
@@ -35,6 +36,7 @@ const LEAST_COPY_SHARE = 0.25;
 const NEAR_NATIVE = 1.1;
 /** Remaking must promise to take this share off the step, since its times are partly guesses. */
 const LEAST_GAIN = 0.02;
+const CARD_SHARES = [7 / 8, 3 / 4, 5 / 8, 1 / 2, 3 / 8];
 const HEADROOMS = [1 / 16, 1 / 8, 3 / 16, 1 / 4];
 
 /** The rate of all links together: at least, given how the overflow will be shared among them, and at most. */
@@ -140,10 +142,21 @@ function planWithDrops(step: Step, resources: Resources): Layout | undefined {
   return layout && { ...layout, choice };
 }
 
-/** Decides what goes where and when. Gives up if a single launch needs more than the card can hold. */
+/** Wide launches that share blocks keep each other's frames taken, so it may take far less than the card for each. */
+function planInPlace(step: Step, resources: Resources): Layout | undefined {
+  for (const share of CARD_SHARES) {
+    const rest = leaveInPlace(step, resources, share);
+    const layout = rest && refine(rest, resources, { headroom: 0, thrifty: true });
+    if (layout) return layout;
+  }
+  return undefined;
+}
+
+/** Decides what goes where and when. A block gets no frames for the last pieces that it is to use in place. */
 export function planStep(step: Step, resources: Resources): Layout | undefined {
   const moving = refine(step, resources, { headroom: 0, thrifty: true });
-  const toBeat = (1 - LEAST_GAIN) * (moving?.stepSeconds ?? 0);
+  if (!moving) return planInPlace(step, resources);
+  const toBeat = (1 - LEAST_GAIN) * moving.stepSeconds;
   const dropping = toBeat > sum(step.seconds, Number) ? planWithDrops(step, resources) : undefined;
   return dropping && dropping.stepSeconds < toBeat ? dropping : moving;
 }

@@ -46,3 +46,9 @@ test('it fails on a GPU that damages data, and passes over a hidden one', () => 
   );
   expect(stdout).toContain('GPU 1 to the host: the pattern came back changed');
 });
+
+test.each([true, false])('it tries the call by which jobs get host memory, which works: %s', (mapsHostMemory) => {
+  const file = machineFile({ gpus: [{ memory: '512m' }], mapsHostMemory });
+  const { status, stdout } = user().run([HUVM, 'doctor', '--emulate', file]);
+  expect([status, stdout.includes('cannot map host memory (cuMemCreate failed')]).toEqual([0, !mapsHostMemory]);
+});

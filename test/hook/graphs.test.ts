@@ -159,3 +159,36 @@ test('a graph with a node that the GPU may update names every block', async () =
   );
   expect((await daemon.heard()).records.findLast((record) => record.type === 'launch')!.names).toHaveLength(12);
 });
+
+test.each([
+  ['goes in parts', false, 1],
+  ['runs whole once it has been updated', true, 16],
+])('a graph that names more than the budget %s', async (_, updates, widest) => {
+  const daemon = await standIn();
+  const wrong = await boot(MACHINE).run(
+    ({ use, cu, alloc, stream, capture, instantiate, nodesOf, replayKernel, MiB }, updates) => {
+      use();
+      const [kernel, streams, bytes] = [replayKernel(), [stream(), stream()], 4 * MiB];
+      const blocks = Array.from({ length: 16 }, () => alloc(bytes));
+      const pass = (order, from, to) =>
+        order.forEach((block) => kernel.launch(streams[0], 1, [block, bytes, from, to]));
+      pass(blocks, 0, 1);
+      cu.CtxSynchronize();
+      const graph = capture(streams[0], () => (pass(blocks, 1, 2), pass(blocks.toReversed(), 2, 1)));
+      const exec = instantiate(graph);
+      // Launches of one graph never overlap, whatever their streams.
+      const launchTwice = () => streams.forEach((on) => cu.GraphLaunch(exec, on));
+      if (updates)
+        cu.GraphExecKernelNodeSetParams_v2(exec, nodesOf(graph)[0], kernel.nodeParams(1, [blocks[0], bytes, 1, 2]));
+      cu.GraphDestroy(graph);
+      for (let round = 0; round < 3; round++) launchTwice();
+      cu.CtxSynchronize();
+      cu.GraphExecDestroy(exec);
+      return kernel.mismatches();
+    },
+    { env: hooked({ ...daemon.env, HUVM_LOCKSTEP: '2' }), input: updates },
+  );
+  expect(wrong).toBe(0);
+  const { records } = await daemon.heard();
+  expect(Math.max(...records.map((record) => (record.type === 'launch' ? record.names.length : 0)))).toBe(widest);
+});

@@ -75,7 +75,7 @@ test('a PyTorch job is told that its allocator was chosen for it, and no other j
 test('it exports only the hooked names, and needs neither the driver nor libstdc++', () => {
   const read = (tool: string, ...flags: string[]) => execFileSync(tool, [...flags, hookLibrary], { encoding: 'utf8' });
   const exported = read('nm', '--dynamic', '--defined-only').match(/\S+$/gm);
-  expect(exported?.toSorted()).toEqual([...hookedNames(), 'dlsym', PYTORCH_REPORT].toSorted());
+  expect(exported?.toSorted()).toEqual([...hookedNames(), 'dlsym', 'getenv', PYTORCH_REPORT].toSorted());
   expect(read('readelf', '--dynamic')).not.toMatch(/libcuda|libstdc|libgcc/);
 });
 

@@ -62,3 +62,30 @@ test('what the job maps itself takes the budget and then the host limit, until h
   expect(stats.at(-1)).toMatchObject({ budgetBytes: 32 * MiB, peakBytes: 64 * MiB, cardBytes: 16 * MiB });
   expect(stats.at(-1)!.hostBytes).toBeGreaterThanOrEqual(40 * MiB);
 });
+
+test.each([
+  ['empty frames', 0, true],
+  ['frames with data, if it can be shared', 1, false],
+])('what the job maps itself takes the place of %s', async (_, handleTypes, frees) => {
+  const daemon = await standIn();
+  const seen = await boot(MACHINE).run(
+    ({ use, cu, get, alloc, ints, replayKernel, MiB }, { handleTypes, frees }) => {
+      use();
+      const [kernel, bytes, where] = [replayKernel(), 32 * MiB, ints(0, 0, 0, 0, 0, 0, 0, 0)];
+      const block = alloc(bytes);
+      kernel.launch(0, 0, [block, bytes, 0, 1]);
+      if (frees) cu.MemFree_v2(block);
+      cu.MemGetAllocationPropertiesFromHandle(
+        where,
+        get.MemCreate(16 * MiB, ints(1, handleTypes, 1, 0, 0, 0, 0, 0), 0),
+      );
+      if (!frees) kernel.launch(0, 0, [block, bytes, 1, 1]);
+      cu.CtxSynchronize();
+      return [[...where.slice(1, 3)], kernel.mismatches()];
+    },
+    { env: hooked(daemon.env), input: { handleTypes, frees } },
+  );
+  const onDevice = 1;
+  expect(seen).toEqual([[handleTypes, onDevice], 0]);
+  expect((await daemon.heard()).stats.at(-1)!.cardBytes).toBe(32 * MiB);
+});

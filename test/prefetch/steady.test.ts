@@ -24,6 +24,17 @@ test.concurrent('three small donors, as lanes to the host, beat what one link al
   expect(mean(result.repeatsMs)).toBeLessThan(1.3 * 208);
 });
 
+test.concurrent(
+  'a step with a launch that names more than the budget has a plan, which beats paging on demand',
+  async () => {
+    const replay = (policy) =>
+      replayPaged('vgg16-compiled', { machine: 'h200', oversubscription: 3, hook: { policy } });
+    const [planned, demand] = await Promise.all(['full', 'demand'].map(replay));
+    expect(planned).toMatchObject(smooth);
+    expect(mean(planned.repeatsMs)).toBeLessThan(mean(demand.repeatsMs));
+  },
+);
+
 /** Steps whose sizes never repeat, with an output that outlives each, and a kernel that only short ones launch. */
 function changingTrace(steps, layers = 80) {
   const lines = Array.from({ length: layers }, (_, layer) => `alloc 0 ${layer} ${2 * MiB}`);

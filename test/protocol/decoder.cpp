@@ -28,7 +28,7 @@ bool isInRange(const Plan& plan, const Plan::Op& op, const Card& card) {
     return std::ranges::all_of(moves, [&](const Plan::Move& move) {
       const Plan::Slot& slot = plan.slots.at(move.slot);
       return slot.frames.at(move.piece) < plan.frames && move.to < kFirstDonor + card.donors.size() &&
-             slot.offset + slot.bytes <= slot.frames.size() * card.frameBytes;
+             slot.offset + slot.bytes <= slot.pieces * card.frameBytes;
     });
   };
   const Plan::Errands errands = op.errands ? *op.errands : Plan::Errands{};

@@ -95,6 +95,17 @@ HUVM_BOTH_FORMS(cuMemsetD2D32_v2, cuMemsetD2D32Async,
   CUdeviceptr to, size_t pitch, std::uint32_t value, size_t width, size_t height)
 // clang-format on
 
+HUVM_STREAM_CALL(cuMemcpyBatchAsync_v2, _ptsz, const CUdeviceptr* to, const CUdeviceptr* from, const size_t* sizes,
+                 size_t count, const CUmemcpyAttributes* attributes, const size_t* firsts, size_t attributeCount,
+                 CUstream stream) {
+  require(to != nullptr && from != nullptr && sizes != nullptr && attributes != nullptr, "an array is null");
+  const std::span starts(&given(firsts), attributeCount);
+  require(!starts.empty() && starts.front() == 0 && starts.back() < count &&
+              std::ranges::adjacent_find(starts, std::greater_equal()) == starts.end(),
+          "the attributes' first copies must start at 0, rise, and be in the batch");
+  for (size_t i = 0; i < count; ++i) copy({to[i]}, {from[i]}, {sizes[i]}, Form::kAsync, stream);
+}
+
 HUVM_STREAM_CALL(cuMemcpy2DUnaligned_v2, _ptds, const CUDA_MEMCPY2D* description) { cuMemcpy2D_v2Body(description); }
 
 }  // namespace huvm::emulator

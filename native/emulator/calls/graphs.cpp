@@ -65,6 +65,36 @@ HUVM_CALL(cuGraphGetNodes, CUgraph graph, CUgraphNode* nodes, std::size_t* count
   for (std::size_t i = 0; nodes != nullptr && i < room; ++i) nodes[i] = i < all.size() ? all[i] : nullptr;
 }
 
+HUVM_CALL(cuGraphGetEdges_v2, CUgraph graph, CUgraphNode* from, CUgraphNode* to, CUgraphEdgeData* data,
+          std::size_t* count) {
+  const auto& all = driver().graphs.at(graph)->nodes;
+  const std::size_t edges = all.empty() ? 0 : all.size() - 1;
+  *count = std::min(from != nullptr ? given(count) : edges, edges);
+  for (std::size_t i = 0; from != nullptr && i < *count; ++i) {
+    from[i] = all[i];
+    to[i] = all[i + 1];
+    if (data != nullptr) data[i] = {};
+  }
+}
+
+HUVM_CALL(cuGraphClone, CUgraph* clone, CUgraph graph) {
+  for (CUgraphNode node : driver().graphs.at(graph)->nodes) checkAddresses(*driver().nodes.at(node));
+  driver().graphs.at(given(clone) = cloneGraph(graph))->owned = false;
+}
+
+HUVM_CALL(cuGraphNodeFindInClone, CUgraphNode* node, CUgraphNode original, CUgraph clone) {
+  const auto& all = driver().graphs.at(clone)->nodes;
+  const auto found =
+      std::ranges::find(all, original, [](CUgraphNode each) { return driver().nodes.at(each)->original; });
+  require(found != all.end(), "the graph has no clone of the node");
+  given(node) = *found;
+}
+
+HUVM_CALL(cuGraphDestroyNode, CUgraphNode node) {
+  std::erase(driver().nodes.at(node)->graph->nodes, node);
+  destroyNode(node);
+}
+
 HUVM_CALL(cuGraphAddKernelNode_v2, CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies, std::size_t count,
           const CUDA_KERNEL_NODE_PARAMS* parameters) {
   checkAddition(node, graph, dependencies, count);

@@ -76,6 +76,7 @@ HUVM_CALL(cuMemCreate, CUmemGenericAllocationHandle* handle, std::size_t bytes, 
   const Place place = placeOf(given(properties));
   require(handle != nullptr && flags == 0, "no handle, or flags are not 0");
   require(bytes > 0 && bytes % kGranule == 0, "the size must be a multiple of 2 MiB");
+  require(!isHost(place) || driver().machine.mapsHostMemory, "the machine has no handles for host memory");
   require(!driver().isLost(place), "the GPU is lost", CUDA_ERROR_LAUNCH_FAILED);
   auto memory = std::make_shared<Memory>(driver().ledger, place, bytes);
   const Costs& costs = driver().machine.costs;

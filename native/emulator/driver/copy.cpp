@@ -94,7 +94,7 @@ void addFlows(Work& work, const Operand& to, const Operand& from, const Box& box
 void damage(Storage& storage, std::size_t offset) {
   unsigned char byte = 0;
   storage.read(offset, &byte, 1);
-  byte ^= 1;
+  ++byte;
   storage.write(offset, &byte, 1);
 }
 

@@ -25,7 +25,7 @@ void injectFailure(std::string_view symbol) {
 
 /// The CUDA version from which a name means this symbol. For all other suffixes that was before any that huvm supports.
 int firstVersionOf(std::string_view symbol) {
-  static constexpr std::array<std::pair<std::string_view, int>, 16> kVersions{{
+  static constexpr std::array<std::pair<std::string_view, int>, 18> kVersions{{
       {"cuCtxCreate_v3", 11040},
       {"cuCtxCreate_v4", 12050},
       {"cuCtxGetDevice_v2", 13000},
@@ -36,7 +36,9 @@ int firstVersionOf(std::string_view symbol) {
       {"cuGraphAddKernelNode_v2", 12000},
       {"cuGraphExecKernelNodeSetParams_v2", 12000},
       {"cuGraphExecUpdate_v2", 12000},
+      {"cuGraphGetEdges_v2", 12030},
       {"cuGraphKernelNodeGetParams_v2", 12000},
+      {"cuMemcpyBatchAsync_v2", 13000},
       {"cuStreamGetCaptureInfo_v3", 12030},
       {"cuStreamGetCtx_v2", 12050},
       {"cuStreamWaitValue32_v2", 11070},

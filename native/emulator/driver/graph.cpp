@@ -25,6 +25,7 @@ void flatten(CUgraph handle, Instance& instance) {
 }
 
 CUgraphNode append(Graph& graph, Node node) {
+  node.graph = &graph;
   const auto added = std::make_shared<Node>(std::move(node));
   return added->handle = graph.nodes.emplace_back(driver().nodes.add(added));
 }
@@ -46,16 +47,19 @@ CUgraph cloneGraph(CUgraph graph) {
   for (CUgraphNode each : original.nodes) {
     Node node = *driver().nodes.at(each);
     if (auto* child = std::get_if<CUgraph>(&node.action)) *child = cloneGraph(*child);
+    node.original = each;
     append(*clone, std::move(node));
   }
   return driver().graphs.add(clone);
 }
 
+void destroyNode(CUgraphNode node) {
+  if (const auto* child = std::get_if<CUgraph>(&driver().nodes.at(node)->action)) destroyGraph(*child);
+  driver().nodes.remove(node);
+}
+
 void destroyGraph(CUgraph graph) {
-  for (CUgraphNode node : driver().graphs.at(graph)->nodes) {
-    if (const auto* child = std::get_if<CUgraph>(&driver().nodes.at(node)->action)) destroyGraph(*child);
-    driver().nodes.remove(node);
-  }
+  for (CUgraphNode node : driver().graphs.at(graph)->nodes) destroyNode(node);
   driver().graphs.remove(graph);
 }
 

@@ -68,7 +68,7 @@ void readGpu(std::istream& in, Gpu& gpu) {
 void readLine(std::istream& in, const std::string& keyword, Machine& machine) {
   Options& options = machine.options;
   if (keyword == "machine") {
-    in >> machine.driverVersion >> machine.cudaVersion >> machine.hostMemory;
+    in >> machine.driverVersion >> machine.cudaVersion >> machine.hostMemory >> machine.mapsHostMemory;
     machine.hostMemoryRate = rate(in);
     machine.switchRate = rate(in);
   } else if (keyword == "cost") {

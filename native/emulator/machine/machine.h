@@ -76,6 +76,7 @@ struct Machine {
   int cudaVersion = 0;
   std::vector<Gpu> gpus;
   std::uint64_t hostMemory = 0;
+  bool mapsHostMemory = true;
   double hostMemoryRate = 0, switchRate = 0;
   Costs costs{};
   Options options;

@@ -15,24 +15,25 @@ constexpr std::uint64_t kCallsBetweenMarks = 16;
 
 }  // namespace
 
-const Allocation& Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock) {
+const Allocation& Arena::allocate(std::size_t bytes, Stream* stream, CUmemoryPool pool, Lock& lock) {
   prepare(lock);
   const CUevent stall = startStall(stream);
   adoptPlanIfDue(lock);
   Allocation allocation{.extent = {0, bytes}};
   Guide::Berth berth;
-  if (bytes < config().blockThreshold) {
-    allocation.extent.address = allocateSmall(bytes);
+  if (const auto address = bytes < config().blockThreshold ? allocateSmall(bytes, stream) : std::nullopt) {
+    allocation.extent.address = *address;
     parts_.guide.allocating(bytes);
   } else {
     parts_.smallHeap.trim();
     allocation.room = parts_.limits.admitBlock(bytes);
     berth = parts_.guide.allocating(bytes);
-    allocation.block = parts_.pager.open(roundUp(bytes, kGrainBytes), berth.range);
+    allocation.block = parts_.pager.open(roundUp(bytes, kGrainBytes), berth.range, stream);
     allocation.extent.address = allocation.block->range.address();
   }
   allocation.id = ++lastId_;
   allocation.live = parts_.ledger.charge(Account::live, bytes);
+  if (pool != nullptr) allocation.pooled = parts_.ledger.ofPool(pool).charge(bytes);
   const Allocation& made = parts_.allocations.add(std::move(allocation));
   chronicle_.allocated(made, stream);
   if (parts_.remaker.isWatching()) parts_.remaker.allocated(made, berth);
@@ -46,15 +47,17 @@ const Allocation& Arena::allocate(std::size_t bytes, Stream* stream, Lock& lock)
   return made;
 }
 
-CUdeviceptr Arena::allocateSmall(std::size_t bytes) {
-  if (const auto address = parts_.smallHeap.take(bytes)) return *address;
+std::optional<CUdeviceptr> Arena::allocateSmall(std::size_t bytes, const Stream* stream) {
+  if (const auto address = parts_.smallHeap.take(bytes, stream)) return address;
+  if (parts_.smallHeap.turnsAway(bytes)) return std::nullopt;
   parts_.limits.admitSmallFrame(bytes);
   parts_.smallHeap.grow();
-  return allocateSmall(bytes);
+  return allocateSmall(bytes, stream);
 }
 
-Arena::FixedId Arena::allocateFixed(std::size_t bytes) {
-  return fixed_.insert(fixed_.end(), {parts_.limits.admitFixed(bytes), parts_.ledger.charge(Account::live, bytes)});
+Arena::FixedId Arena::allocateFixed(std::size_t bytes, bool needsCard) {
+  return fixed_.insert(fixed_.end(),
+                       {parts_.limits.admitFixed(bytes, needsCard), parts_.ledger.charge(Account::live, bytes)});
 }
 
 void Arena::free(const Allocation& allocation, Stream* stream) {
@@ -158,16 +161,15 @@ std::uint64_t Arena::followPlan(const Launch& launch, Ticket& ticket, Lock& lock
   return faults;
 }
 
-/// Mapped memory ignores cuCtxEnablePeerAccess and cuMemPoolSetAccess, so another device gets access when it first
-/// names some. If it cannot have any, the driver says so to the job.
 void Arena::shareWith(CUdevice device) {
   if (device == parts_.card.device || std::ranges::count(peers_, device) > 0) return;
-  peers_.push_back(device);
   int possible = 0;
   driver().deviceCanAccessPeer(&possible, device, parts_.card.device);
-  if (possible == 0) return;
-  parts_.frames.allow(device);
-  parts_.ranges.allow(device);
+  if (possible != 0) {
+    parts_.frames.allow(device);
+    parts_.ranges.allow(device);
+  }
+  peers_.push_back(device);
 }
 
 void Arena::putOnTrial(const Launch& launch, Ticket& ticket, Lock& lock) {

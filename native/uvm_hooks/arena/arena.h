@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <optional>
 #include <vector>
 
 #include "arena/chronicle.h"
@@ -19,7 +20,8 @@ class Arena {
       : parts_(parts), chronicle_(parts.journal), trials_(parts.card, parts.allocations, parts.ranges, parts.pager) {}
 
   /// In the order of `stream`, or for use anywhere if that is null. Throws CUDA_ERROR_OUT_OF_MEMORY past the limits.
-  const Allocation& allocate(std::size_t bytes, Stream* stream, Lock& lock);
+  /// It counts in the statistics of `pool`, unless that is null.
+  const Allocation& allocate(std::size_t bytes, Stream* stream, CUmemoryPool pool, Lock& lock);
   /// Without a stream, the GPU must be done with it.
   void free(const Allocation& allocation, Stream* stream);
   [[nodiscard]] const Allocations& allocations() const { return parts_.allocations; }
@@ -30,7 +32,8 @@ class Arena {
     Charge live;
   };
   using FixedId = std::list<Fixed>::const_iterator;
-  FixedId allocateFixed(std::size_t bytes);
+  FixedId allocateFixed(std::size_t bytes, bool needsCard);
+  void makeWayForFixed(Lock& lock) { parts_.limits.makeWayForFixed(lock); }
   void freeFixed(FixedId fixed) { fixed_.erase(fixed); }
 
   /// A launch goes through these in turn. Once it has a ticket `finish` must follow, whatever fails in between.
@@ -47,6 +50,11 @@ class Arena {
   /// An address in the card's memory that stays mapped during a lookup, or 0.
   [[nodiscard]] CUdeviceptr anyMappedAddress() const;
 
+  /// Lets another device use all of its memory. If it cannot, the driver says so to the job when it tries.
+  void shareWith(CUdevice device);
+  /// See `Limits::noteTrim`.
+  void noteTrim() { parts_.limits.noteTrim(); }
+
   /// See `Remaker::forgetKernels`.
   void forgetKernels(Lock& lock) { parts_.remaker.forgetKernels(lock); }
 
@@ -59,7 +67,7 @@ class Arena {
 
   [[nodiscard]] const Card& card() const { return parts_.card; }
   [[nodiscard]] const Ledger& ledger() const { return parts_.ledger; }
-  void resetRecentPeak() { parts_.ledger.resetRecentPeak(); }
+  Ledger::Count& countOf(CUmemoryPool pool) { return parts_.ledger.ofPool(pool); }
   /// What the job takes its card to have.
   [[nodiscard]] std::size_t greatestBudget() const { return parts_.limits.greatestBudget(); }
   [[nodiscard]] bool hasBeenShort() const { return parts_.pager.hasBeenShort(); }
@@ -74,11 +82,11 @@ class Arena {
   void keepRoom(Stream* stream);
   void conclude(const Stream* stream, CUevent stall, bool waited);
 
-  CUdeviceptr allocateSmall(std::size_t bytes);
+  /// Nothing, if it is to be a block after all.
+  std::optional<CUdeviceptr> allocateSmall(std::size_t bytes, const Stream* stream);
 
   // The steps of `begin`.
   void book(const Launch& launch, Ticket& ticket);
-  void shareWith(CUdevice device);
   const Plan::Op* opFor(const Launch& launch, const Ticket& ticket);
   std::uint64_t followPlan(const Launch& launch, Ticket& ticket, Lock& lock);
   void putOnTrial(const Launch& launch, Ticket& ticket, Lock& lock);

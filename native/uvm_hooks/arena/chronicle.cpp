@@ -52,11 +52,7 @@ std::string Chronicle::snapshot(const Allocations& allocations) {
 
 /// Streams are numbered in the order in which they first appear.
 std::size_t Chronicle::number(const Stream* stream) {
-  if (stream == nullptr) return 0;
-  const auto found = std::ranges::find(streams_, stream);
-  if (found != streams_.end()) return found - streams_.begin();
-  streams_.push_back(stream);
-  return streams_.size() - 1;
+  return stream != nullptr ? streams_.try_emplace(stream, streams_.size()).first->second : 0;
 }
 
 }  // namespace huvm

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
+#include <unordered_map>
 
 #include "base/clock.h"
 #include "job/allocations.h"
@@ -26,7 +26,7 @@ class Chronicle {
   std::size_t number(const Stream* stream);
 
   Journal& journal_;
-  std::vector<const Stream*> streams_;
+  std::unordered_map<const Stream*, std::size_t> streams_;
   Time started_ = Clock::now();
 };
 

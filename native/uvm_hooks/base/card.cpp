@@ -7,6 +7,7 @@
 #include "base/config.h"
 #include "base/driver.h"
 #include "base/host.h"
+#include "base/log.h"
 #include "base/sizes.h"
 
 namespace huvm {
@@ -41,6 +42,14 @@ std::vector<DonorOffer> findDonors(const Card& card, int visibleDevices) {
   return donors;
 }
 
+bool canCreateAt(CUmemLocation location) {
+  const CUmemAllocationProp properties{CU_MEM_ALLOCATION_TYPE_PINNED, 0, location, nullptr, {}};
+  CUmemGenericAllocationHandle handle = 0;
+  const CUresult result = driver().memCreate(&handle, kPageBytes, &properties, 0);
+  if (result == CUDA_SUCCESS) driver().memRelease(handle);
+  return result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 }  // namespace
 
 bool hasRoomOn(CUcontext context, std::size_t bytes) {
@@ -49,6 +58,13 @@ bool hasRoomOn(CUcontext context, std::size_t bytes) {
   std::size_t total = 0;
   check(driver().memGetInfo(&free, &total));
   return free >= bytes + std::min(640 * kMiB, total / 16);
+}
+
+void Card::requireMapsHost() const {
+  if (mapsHost) return;
+  say("more than the budget is needed at once, and the driver cannot map host memory here (raise --gpu-memory, or "
+      "give the container SYS_NICE)");
+  throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
 }
 
 Card Card::inspect(CUcontext context, int visibleDevices) {
@@ -60,6 +76,7 @@ Card Card::inspect(CUcontext context, int visibleDevices) {
   int node = 0;
   driver().deviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, card.device);
   card.host = {CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(node, 0)};
+  card.mapsHost = canCreateAt(card.host);
   card.donors = findDonors(card, visibleDevices);
 
   std::size_t free = 0;

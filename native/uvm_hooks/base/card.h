@@ -23,11 +23,16 @@ struct Card {
   std::string uuid;
   /// Host memory near the card.
   CUmemLocation host;
+  /// False where the driver makes no handle for host memory, as in some containers and virtual machines.
+  bool mapsHost;
   std::size_t frameBytes;
   /// The ledger has the present limits.
   std::size_t initialBudget;
   std::size_t initialHostLimit;
   std::vector<DonorOffer> donors;
+
+  /// For data that is to be used in place. Throws CUDA_ERROR_OUT_OF_MEMORY, with a message, unless `mapsHost`.
+  void requireMapsHost() const;
 
   /// The job sees the devices below `visibleDevices`; the others were added as possible donors.
   static Card inspect(CUcontext context, int visibleDevices);

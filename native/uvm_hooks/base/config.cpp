@@ -71,6 +71,7 @@ Config read() {
   result.reportMemory = size("HUVM_REPORT_MEMORY");
   result.blockThreshold = size("HUVM_BLOCK_THRESHOLD").value_or(kPageBytes);
   if (result.blockThreshold > kPageBytes) refuse("HUVM_BLOCK_THRESHOLD", "2 MiB or less");
+  result.unpagedBelow = size("HUVM_UNPAGED_BELOW").value_or(0);
   for (const std::string& text : splitAtCommas(variable("HUVM_LOOPBACK_PEER"))) {
     result.loopbackPeers.push_back(parseSize("HUVM_LOOPBACK_PEER", text));
   }

@@ -13,6 +13,7 @@ struct Config {
   std::optional<std::size_t> hostMemory;
   std::optional<std::size_t> reportMemory;
   std::size_t blockThreshold = 0;
+  std::size_t unpagedBelow = 0;
   std::vector<std::size_t> loopbackPeers;
   std::vector<std::string> donorGpus;
   std::string socket;

@@ -29,11 +29,18 @@ namespace huvm {
   CALL(funcGetParamInfo, cuFuncGetParamInfo, (CUfunction, std::size_t, std::size_t*, std::size_t*)) \
   CALL(funcSetAttribute, cuFuncSetAttribute, (CUfunction, int, int)) \
   CALL(graphChildGraphNodeGetGraph, cuGraphChildGraphNodeGetGraph, (CUgraphNode, CUgraph*)) \
+  CALL(graphClone, cuGraphClone, (CUgraph*, CUgraph)) \
+  CALL(graphDestroy, cuGraphDestroy, (CUgraph)) \
+  CALL(graphDestroyNode, cuGraphDestroyNode, (CUgraphNode)) \
+  CALL(graphExecDestroy, cuGraphExecDestroy, (CUgraphExec)) \
+  CALL(graphGetEdges, cuGraphGetEdges_v2, (CUgraph, CUgraphNode*, CUgraphNode*, CUgraphEdgeData*, std::size_t*)) \
   CALL(graphGetNodes, cuGraphGetNodes, (CUgraph, CUgraphNode*, std::size_t*)) \
+  CALL(graphInstantiate, cuGraphInstantiateWithFlags, (CUgraphExec*, CUgraph, unsigned long long)) \
   CALL(graphKernelNodeGetAttribute, cuGraphKernelNodeGetAttribute, (CUgraphNode, int, void*)) \
   CALL(graphKernelNodeGetParams, cuGraphKernelNodeGetParams_v2, (CUgraphNode, CUDA_KERNEL_NODE_PARAMS*)) \
   CALL(graphMemcpyNodeGetParams, cuGraphMemcpyNodeGetParams, (CUgraphNode, CUDA_MEMCPY3D*)) \
   CALL(graphMemsetNodeGetParams, cuGraphMemsetNodeGetParams, (CUgraphNode, CUDA_MEMSET_NODE_PARAMS*)) \
+  CALL(graphNodeFindInClone, cuGraphNodeFindInClone, (CUgraphNode*, CUgraphNode, CUgraph)) \
   CALL(graphNodeGetType, cuGraphNodeGetType, (CUgraphNode, int*)) \
   CALL(graphRetainUserObject, cuGraphRetainUserObject, (CUgraph, CUuserObject, unsigned, unsigned)) \
   CALL(kernelGetName, cuKernelGetName, (const char**, CUkernel)) \

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <utility>
 
 #include "base/card.h"
@@ -64,21 +65,28 @@ class Ledger {
   Ledger(const Ledger&) = delete;
   Ledger& operator=(const Ledger&) = delete;
 
-  [[nodiscard]] Charge charge(Account account, std::size_t bytes) {
-    Count& count = counts_[static_cast<std::size_t>(account)];
-    Charge charge(count.bytes, bytes);
-    count.peak = std::max(count.peak, count.bytes);
-    if (account == Account::live) recentPeak_ = std::max(recentPeak_, count.bytes);
-    return charge;
-  }
+  class Count {
+   public:
+    [[nodiscard]] Charge charge(std::size_t bytes) {
+      Charge charge(bytes_, bytes);
+      peak_ = std::max(peak_, bytes_);
+      return charge;
+    }
+    [[nodiscard]] std::size_t bytes() const { return bytes_; }
+    [[nodiscard]] std::size_t peak() const { return peak_; }
+    void resetPeak() { peak_ = bytes_; }
 
-  [[nodiscard]] std::size_t operator[](Account account) const {
-    return counts_[static_cast<std::size_t>(account)].bytes;
-  }
-  [[nodiscard]] std::size_t peak(Account account) const { return counts_[static_cast<std::size_t>(account)].peak; }
-  /// The peak of `live` since the job last reset its pool's statistics.
-  [[nodiscard]] std::size_t recentPeak() const { return recentPeak_; }
-  void resetRecentPeak() { recentPeak_ = (*this)[Account::live]; }
+   private:
+    std::size_t bytes_ = 0;
+    std::size_t peak_ = 0;
+  };
+
+  [[nodiscard]] Charge charge(Account account, std::size_t bytes) { return counts_[indexOf(account)].charge(bytes); }
+  [[nodiscard]] std::size_t operator[](Account account) const { return counts_[indexOf(account)].bytes(); }
+  [[nodiscard]] std::size_t peak(Account account) const { return counts_[indexOf(account)].peak(); }
+  void resetPeak(Account account) { counts_[indexOf(account)].resetPeak(); }
+  /// The part of `live` that the job has taken from one of its pools.
+  Count& ofPool(CUmemoryPool pool) { return pools_[pool]; }
 
   [[nodiscard]] std::size_t cardBytes() const { return (*this)[Account::cardFrames] + (*this)[Account::fixedOnCard]; }
   [[nodiscard]] std::size_t hostBytes() const {
@@ -97,13 +105,10 @@ class Ledger {
   void setHostLimit(std::size_t bytes) { hostLimit_ = bytes; }
 
  private:
-  struct Count {
-    std::size_t bytes;
-    std::size_t peak;
-  };
+  static constexpr std::size_t indexOf(Account account) { return static_cast<std::size_t>(account); }
 
   std::array<Count, static_cast<std::size_t>(Account::fixedOnHost) + 1> counts_{};
-  std::size_t recentPeak_ = 0;
+  std::map<CUmemoryPool, Count> pools_;
   std::size_t budget_;
   std::size_t hostLimit_;
 };

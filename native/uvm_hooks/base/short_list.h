@@ -22,6 +22,14 @@ class ShortList {
     size_ = 0;
   }
 
+  /// Keeps the first `size` items.
+  void truncate(std::size_t size) {
+    if (long_.empty())
+      size_ = size;
+    else
+      long_.resize(size);
+  }
+
   [[nodiscard]] std::size_t size() const { return size_ + long_.size(); }
   [[nodiscard]] bool empty() const { return begin() == end(); }
   [[nodiscard]] const Item* begin() const { return long_.empty() ? short_.data() : long_.data(); }

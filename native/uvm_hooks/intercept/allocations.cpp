@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <map>
 
 #include "base/config.h"
 #include "base/gate.h"
@@ -10,33 +9,10 @@
 #include "base/sizes.h"
 #include "intercept/graph_memory.h"
 #include "intercept/libraries.h"
+#include "intercept/pools.h"
 #include "intercept/room.h"
 
 namespace huvm {
-namespace {
-
-/// The pools that the job created for a device's own use. Guarded by the paging mutex.
-std::map<CUmemoryPool, CUdevice>& plainPools() {
-  static auto& pools = *new std::map<CUmemoryPool, CUdevice>;
-  return pools;
-}
-
-/// Other pools are on the host, on another device, or for sharing with other processes. They are left to the driver.
-bool isPaged(CUmemoryPool pool, CUdevice device) {
-  CUmemoryPool standard = nullptr;
-  if (driver().deviceGetDefaultMemPool(&standard, device) == CUDA_SUCCESS && pool == standard) return true;
-  const auto found = plainPools().find(pool);
-  return found != plainPools().end() && found->second == device;
-}
-
-Arena* arenaOf(CUmemoryPool pool) {
-  for (const auto& context : Process::get().contexts()) {
-    if (isPaged(pool, context->arena().card().device)) return &context->arena();
-  }
-  return nullptr;
-}
-
-}  // namespace
 
 CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream stream, CUmemoryPool pool) {
   Process& process = Process::get();
@@ -45,16 +21,18 @@ CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream s
   const bool captured = stream != nullptr && process.isCapturing(stream);
   const std::shared_ptr<Context> context = process.contextFor(contextOf(captured ? nullptr : stream));
   Lock lock(pagingMutex());
-  if (pool != nullptr && !isPaged(pool, context->arena().card().device)) {
+  const CUdevice device = context->arena().card().device;
+  if (pool == nullptr && stream != nullptr) pool = Pools::get().current(device);
+  if (pool != nullptr && !Pools::get().isPaged(pool, device)) {
     lock.unlock();
     return call();
   }
   const Gate::Pass pass(lock);
   if (context->steward().hasEnded()) return CUDA_ERROR_INVALID_CONTEXT;
   GraphMemory::get().collect();
-  if (captured) return *address = GraphMemory::get().allocate(context, bytes, stream, lock), CUDA_SUCCESS;
+  if (captured) return *address = GraphMemory::get().allocate(context, bytes, stream, pool, lock), CUDA_SUCCESS;
   Stream* ordered = stream != nullptr ? &process.stream(stream) : nullptr;
-  const Allocation& allocation = context->arena().allocate(bytes, ordered, lock);
+  const Allocation& allocation = context->arena().allocate(bytes, ordered, pool, lock);
   *address = allocation.extent.address;
   if (process.sight().isOpen()) process.sight().allocated({&context->arena(), &allocation}, ordered);
   return CUDA_SUCCESS;
@@ -93,38 +71,8 @@ CUresult release(Call call, CUdeviceptr address, CUstream stream) {
   if (found.arena == nullptr || found.allocation->extent.address != address) return CUDA_ERROR_INVALID_VALUE;
   Stream* ordered = stream != nullptr ? &process.stream(stream) : nullptr;
   if (!GraphMemory::get().keeps(address, ordered)) found.arena->free(*found.allocation, ordered);
-  return CUDA_SUCCESS;
-}
-
-CUresult createPool(Call call, const CUmemoryPool* pool, const CUmemAllocationProp* properties) {
-  check(call());
-  const Lock lock(pagingMutex());
-  plainPools().erase(*pool);
-  const bool plain = properties->type == CU_MEM_ALLOCATION_TYPE_PINNED && properties->requestedHandleTypes == 0 &&
-                     properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  if (plain) plainPools()[*pool] = properties->location.id;
-  return CUDA_SUCCESS;
-}
-
-/// PyTorch reads its memory statistics from the pool.
-CUresult getPoolAttribute(Call call, CUmemoryPool pool, int attribute, void* value) {
-  check(call());
-  const Lock lock(pagingMutex());
-  const Arena* arena = arenaOf(pool);
-  if (arena == nullptr) return CUDA_SUCCESS;
-  if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT || attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT) {
-    *static_cast<std::uint64_t*>(value) += arena->ledger()[Account::live];
-  } else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH || attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) {
-    *static_cast<std::uint64_t*>(value) += arena->ledger().recentPeak();
-  }
-  return CUDA_SUCCESS;
-}
-
-CUresult setPoolAttribute(Call call, CUmemoryPool pool, int attribute) {
-  check(call());
-  const Lock lock(pagingMutex());
-  Arena* arena = arenaOf(pool);
-  if (arena != nullptr && attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) arena->resetRecentPeak();
+  // The driver would give this memory back to the card at once.
+  if (stream == nullptr) found.arena->noteTrim();
   return CUDA_SUCCESS;
 }
 
@@ -135,13 +83,17 @@ CUresult getMemoryInfo(Call call, std::size_t* free, std::size_t* total) {
   Lock lock(pagingMutex());
   GraphMemory::get().collect();
   const std::size_t live = context->arena().ledger()[Account::live];
-  std::size_t bytes = config().reportMemory.value_or(context->arena().greatestBudget());
+  const std::size_t bytes = config().reportMemory.value_or(context->arena().greatestBudget());
   lock.unlock();
   // For cudnn.benchmark, PyTorch asserts that the card holds all of its tensors, and tries only the algorithms whose
   // workspace fits beside them.
-  if (live > bytes && hasPyTorch()) bytes = live + bytes / 8;
-  if (total != nullptr) *total = bytes;
-  if (free != nullptr) *free = excess(bytes, live);
+  const bool isPyTorch = hasPyTorch();
+  const std::size_t spare = std::max(excess(bytes, live), isPyTorch ? bytes / 8 : 0);
+  if (free != nullptr) *free = spare;
+  if (total == nullptr) return CUDA_SUCCESS;
+  // Its allocator multiplies the total by the job's cap, which is a fraction of the real card.
+  const bool wantsCard = isPyTorch && !config().reportMemory && isCalledByPyTorchAllocator();
+  *total = std::max({bytes, isPyTorch ? live + spare : 0, wantsCard ? *total : 0});
   return CUDA_SUCCESS;
 }
 
@@ -189,7 +141,11 @@ CUresult getPointerAttributes(const std::function<CUresult(CUdeviceptr)>& ask, u
 
 CUresult share(Call call, CUdeviceptr address, const char* how) {
   if (!isOurs(address)) return call();
-  say("paged memory cannot be shared %s (send the data through host memory, or run this job without huvm)", how);
+  std::size_t bytes = 0;
+  check(getAddressRange(call, nullptr, &bytes, address));
+  say("paged memory cannot be shared %s (--unpaged-below %zum leaves allocations of this size to the driver, unless "
+      "they are stream-ordered)",
+      how, bytes / kMiB + 1);
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 

@@ -14,10 +14,6 @@ CUresult allocatePitch(Call call, CUdeviceptr* address, std::size_t* pitch, std:
 CUresult allocateManaged(Call call);
 CUresult release(Call call, CUdeviceptr address, CUstream stream);
 
-CUresult createPool(Call call, const CUmemoryPool* pool, const CUmemAllocationProp* properties);
-CUresult getPoolAttribute(Call call, CUmemoryPool pool, int attribute, void* value);
-CUresult setPoolAttribute(Call call, CUmemoryPool pool, int attribute);
-
 CUresult getMemoryInfo(Call call, std::size_t* free, std::size_t* total);
 CUresult getAddressRange(Call call, CUdeviceptr* base, std::size_t* bytes, CUdeviceptr address);
 /// `ask` puts the job's question to the driver, about the address that it is given.

@@ -4,8 +4,11 @@
 #include <memory>
 #include <utility>
 
+#include "base/gate.h"
 #include "base/log.h"
+#include "intercept/libraries.h"
 #include "intercept/process.h"
+#include "intercept/room.h"
 
 namespace huvm {
 namespace {
@@ -13,8 +16,8 @@ namespace {
 /// One handle's place in an arena's ledger. Made and destroyed with the paging mutex.
 class Entry {
  public:
-  Entry(const std::shared_ptr<Context>& context, std::size_t bytes)
-      : bytes(bytes), context_(context), id_(context->arena().allocateFixed(bytes)) {}
+  Entry(const std::shared_ptr<Context>& context, std::size_t bytes, bool needsCard)
+      : bytes(bytes), context_(context), id_(context->arena().allocateFixed(bytes, needsCard)) {}
   ~Entry() {
     if (const auto context = context_.lock()) context->arena().freeFixed(id_);
   }
@@ -57,14 +60,18 @@ CUresult createFixed(Create real, CUmemGenericAllocationHandle* handle, std::siz
                      const CUmemAllocationProp* properties, std::uint64_t flags) {
   if (!isForCurrentDevice(properties) || Process::get().exiting) return real(handle, bytes, properties, flags);
   const std::shared_ptr<Context> context = Process::get().contextFor(currentContext());
+  // PyTorch asks that every segment can be shared, just in case. On the host one cannot, so sharing it fails there.
+  const bool needsCard = properties->requestedHandleTypes != 0 && !isCalledByPyTorchAllocator();
   Lock lock(pagingMutex());
-  auto entry = std::make_shared<Entry>(context, bytes);
-  CUmemAllocationProp placed = *properties;
-  if (!entry->isOnCard())
-    placed = {placed.type, placed.requestedHandleTypes, context->arena().card().host, nullptr, {}};
-  check(callUnlocked(lock, [&] { return real(handle, bytes, &placed, flags); }));
+  const Gate::Pass pass(lock);
+  auto entry = std::make_shared<Entry>(context, bytes, needsCard);
+  const bool isOnCard = entry->isOnCard();
+  const CUmemAllocationProp onHost{properties->type, 0, context->arena().card().host, nullptr, {}};
+  if (isOnCard) context->arena().makeWayForFixed(lock);
+  const auto create = [&] { return real(handle, bytes, isOnCard ? properties : &onHost, flags); };
+  check(callUnlocked(lock, [&] { return isOnCard ? withRoom(Call(create)) : create(); }));
   static bool warned = false;
-  if (!entry->isOnCard() && !std::exchange(warned, true)) {
+  if (!isOnCard && !std::exchange(warned, true)) {
     say("memory that the job maps itself is not paged: what does not fit stays on the host, which is slow (in PyTorch, "
         "turn expandable_segments off)");
   }

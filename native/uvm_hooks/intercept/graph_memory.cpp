@@ -36,7 +36,7 @@ GraphMemory::Held* GraphMemory::find(CUdeviceptr address) {
 }
 
 CUdeviceptr GraphMemory::allocate(const std::shared_ptr<Context>& context, std::size_t bytes, CUstream stream,
-                                  Lock& lock) {
+                                  CUmemoryPool pool, Lock& lock) {
   const std::shared_ptr<Capture> capture = captureOf(stream);
   auto& spare = capture->spare[keyOf(stream)];
   const auto fit = spare.lower_bound(bytes);
@@ -46,7 +46,7 @@ CUdeviceptr GraphMemory::allocate(const std::shared_ptr<Context>& context, std::
     return address;
   }
   const BesideCapture scope;
-  const CUdeviceptr address = context->arena().allocate(bytes, nullptr, lock).extent.address;
+  const CUdeviceptr address = context->arena().allocate(bytes, nullptr, pool, lock).extent.address;
   held_.insert_or_assign(address, Held{context, bytes, {capture}});
   return address;
 }

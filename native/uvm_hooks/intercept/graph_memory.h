@@ -17,7 +17,8 @@ class GraphMemory {
  public:
   static GraphMemory& get();
 
-  CUdeviceptr allocate(const std::shared_ptr<Context>& context, std::size_t bytes, CUstream stream, Lock& lock);
+  CUdeviceptr allocate(const std::shared_ptr<Context>& context, std::size_t bytes, CUstream stream, CUmemoryPool pool,
+                       Lock& lock);
   /// Later allocations of the same stream and capture can have the memory, since their nodes come after this.
   CUresult freeInCapture(CUdeviceptr address, CUstream stream);
   /// What the stream captures next may not come after what it has captured so far.

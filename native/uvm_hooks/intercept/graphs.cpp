@@ -5,7 +5,10 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/config.h"
+#include "intercept/footprint.h"
 #include "intercept/graph_memory.h"
+#include "intercept/graph_parts.h"
 #include "intercept/room.h"
 
 namespace huvm {
@@ -16,10 +19,14 @@ struct Instance {
   /// An update may be of a node that is not here: one in a child graph, or of the graph before the last whole update.
   /// What that node named before then stays named.
   std::unordered_map<CUgraphNode, Contents> nodes;
-  /// This stays so, whatever the host does to the node.
-  bool isUpdatedByDevice = false;
+  /// Its nodes could not be listed, or a kernel can change one. This stays so, whatever the host does to a node.
+  bool isUnreadable = false;
   /// All nodes together, until one changes.
   std::optional<Launch> whole;
+  /// Only for a large graph that has not changed since it was instantiated.
+  std::shared_ptr<GraphParts> parts;
+  /// The driver lets no two launches of an instance overlap, but does not know its parts for that instance.
+  Fences lastLaunch;
 };
 
 /// Guarded by the paging mutex.
@@ -36,46 +43,67 @@ Launch launchOfGraph(CUgraphExec exec, Lock& lock) {
   const auto found = instances().find(exec);
   if (found != instances().end() && found->second.whole) return *found->second.whole;
   Contents all;
-  all.launch.namesAll = found == instances().end() || found->second.isUpdatedByDevice;
+  all.launch.namesAll = found == instances().end() || found->second.isUnreadable;
   if (found != instances().end()) {
     for (const auto& [handle, node] : found->second.nodes) all.add(node);
   }
-  std::vector<Pointer>& pointers = all.launch.pointers;
-  const auto key = [](const Pointer& pointer) { return std::tuple(pointer.address, pointer.site, pointer.mayWrite); };
-  std::ranges::sort(pointers, {}, key);
-  const auto isSame = [&](const Pointer& one, const Pointer& other) { return key(one) == key(other); };
-  pointers.erase(std::unique(pointers.begin(), pointers.end(), isSame), pointers.end());
+  Launch whole = callUnlocked(lock, [&] { return all.asGraph(); });
+  if (const auto still = instances().find(exec); still != instances().end()) still->second.whole = whole;
+  return whole;
+}
 
-  // With other kernels in its nodes it is another graph, and has another trial.
-  Contents whole{launchOf(callUnlocked(lock, [&] { return describeGraph(all.kernels); }))};
-  whole.add(all);
-  if (const auto still = instances().find(exec); still != instances().end()) still->second.whole = whole.launch;
-  return whole.launch;
+/// Makes a call after which `*exec` runs what `graph` holds now.
+void readAfter(Call call, const CUgraphExec* exec, CUgraph graph, bool isNew) {
+  const auto mapped = [&] { return withAllMapped(call); };
+  check(withRoom(Call(mapped)));
+  Instance instance;
+  instance.isUnreadable = CUDA_SUCCESS != resultOf([&] {
+                            for (CUgraphNode handle : nodesOf(graph)) instance.nodes[handle] = contentsOf(handle);
+                            return CUDA_SUCCESS;
+                          });
+  for (const auto& [handle, node] : instance.nodes) instance.isUnreadable |= node.isUpdatedByDevice;
+  const Lock lock(pagingMutex());
+  Instance& known = instances()[*exec];
+  if (!isNew) instance.lastLaunch = known.lastLaunch;
+  known = std::move(instance);
+}
+
+/// For an instance that is about to change or to go.
+void discardParts(CUgraphExec exec) {
+  Lock lock(pagingMutex());
+  const auto found = instances().find(exec);
+  const std::shared_ptr<GraphParts> parts = found != instances().end() ? std::move(found->second.parts) : nullptr;
+  lock.unlock();
+  if (parts) parts->destroy();
 }
 
 }  // namespace
 
 CUresult instantiate(Call call, const CUgraphExec* exec, CUgraph graph, std::uint64_t flags) {
-  const auto mapped = [&] { return withAllMapped(call); };
-  check(withRoom(Call(mapped)));
+  readAfter(call, exec, graph, true);
   if ((flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0) hasDeviceGraphs = true;
-  {
-    const Lock lock(pagingMutex());
-    instances().erase(*exec);
-  }
-  resultOf([&] {
-    Instance instance;
-    for (CUgraphNode handle : nodesOf(graph)) {
-      if ((instance.nodes[handle] = contentsOf(handle)).isUpdatedByDevice) instance.isUpdatedByDevice = true;
-    }
-    const Lock lock(pagingMutex());
-    instances().emplace(*exec, std::move(instance));
-    return CUDA_SUCCESS;
-  });
+  Lock lock(pagingMutex());
+  // The budget may yet fall, and by then the job may have destroyed the graph.
+  const Launch whole = launchOfGraph(*exec, lock);
+  if (config().inPlace || whole.namesAll || Footprint(whole).share() <= Footprint::kPartShare) return CUDA_SUCCESS;
+  auto parts = callUnlocked(lock, [&] { return GraphParts::keep(graph, flags); });
+  instances()[*exec].parts = std::move(parts);
   return CUDA_SUCCESS;
 }
 
+CUresult updateGraph(Call call, CUgraphExec exec, CUgraph graph) {
+  discardParts(exec);
+  readAfter(call, &exec, graph, false);
+  return CUDA_SUCCESS;
+}
+
+CUresult enableNode(Call call, CUgraphExec exec) {
+  discardParts(exec);
+  return call();
+}
+
 CUresult updateNode(Call call, CUgraphExec exec, CUgraphNode handle, Node node) {
+  discardParts(exec);
   check(node.type == CU_GRAPH_NODE_TYPE_KERNEL ? call() : withAllMapped(call));
   Contents contents = contentsOf(node);
   const Lock lock(pagingMutex());
@@ -86,17 +114,35 @@ CUresult updateNode(Call call, CUgraphExec exec, CUgraphNode handle, Node node) 
   return CUDA_SUCCESS;
 }
 
-CUresult launchGraph(Call call, CUgraphExec exec, CUstream stream) {
-  if (!Process::get().active || Process::get().isCapturing(stream)) return call();
+CUresult launchGraph(const std::function<CUresult(CUgraphExec)>& enqueue, CUgraphExec exec, CUstream handle) {
+  Process& process = Process::get();
+  if (!process.active || process.isCapturing(handle)) return enqueue(exec);
   Lock lock(pagingMutex());
-  Launch launch = launchOfGraph(exec, lock);
-  launch.namesAll = launch.namesAll || hasDeviceGraphs;
-  GraphMemory::get().launching(launch);
+  std::vector<GraphParts::Part> parts{{exec, launchOfGraph(exec, lock)}};
+  Launch& whole = parts.front().launch;
+  whole.namesAll = whole.namesAll || hasDeviceGraphs;
+  GraphMemory::get().launching(whole);
+  const auto found = instances().find(exec);
+  const std::shared_ptr<GraphParts> kept = found != instances().end() ? found->second.parts : nullptr;
+  if (found != instances().end() && !found->second.lastLaunch.passed()) {
+    process.stream(handle).wait(found->second.lastLaunch);
+  }
+  const bool isTooLarge = kept && !whole.namesAll && Footprint(whole).share() > Footprint::kMostShare;
   lock.unlock();
-  return serve(std::move(launch), stream, call);
+  if (isTooLarge && !kept->parts().empty()) parts = kept->parts();
+
+  for (auto& [part, launch] : parts) {
+    const auto call = [&, each = part] { return enqueue(each); };
+    check(serve(std::move(launch), handle, Call(call)));
+  }
+  if (!kept) return CUDA_SUCCESS;
+  lock.lock();
+  instances()[exec].lastLaunch = Fences(process.stream(handle).tail());
+  return CUDA_SUCCESS;
 }
 
 CUresult destroyGraph(Call call, CUgraphExec exec) {
+  discardParts(exec);
   {
     const Lock lock(pagingMutex());
     instances().erase(exec);

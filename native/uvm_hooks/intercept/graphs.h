@@ -2,14 +2,18 @@
 // when it is instantiated, and again when the instance is updated.
 #pragma once
 
+#include <functional>
+
 #include "intercept/nodes.h"
 
 namespace huvm {
 
-/// For a call after which `*exec` runs what `graph` holds now.
 CUresult instantiate(Call call, const CUgraphExec* exec, CUgraph graph, std::uint64_t flags = 0);
+CUresult updateGraph(Call call, CUgraphExec exec, CUgraph graph);
+CUresult enableNode(Call call, CUgraphExec exec);
 CUresult updateNode(Call call, CUgraphExec exec, CUgraphNode handle, Node node);
-CUresult launchGraph(Call call, CUgraphExec exec, CUstream stream);
+/// `enqueue` launches an executable graph on the job's stream.
+CUresult launchGraph(const std::function<CUresult(CUgraphExec)>& enqueue, CUgraphExec exec, CUstream stream);
 CUresult destroyGraph(Call call, CUgraphExec exec);
 
 }  // namespace huvm

@@ -7,7 +7,9 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "base/config.h"
 #include "intercept/allocations.h"
+#include "intercept/batches.h"
 #include "intercept/capture.h"
 #include "intercept/copies.h"
 #include "intercept/devices.h"
@@ -17,6 +19,7 @@
 #include "intercept/indirect.h"
 #include "intercept/libraries.h"
 #include "intercept/modules.h"
+#include "intercept/pools.h"
 #include "intercept/room.h"
 #include "intercept/table.h"
 #include "intercept/unknown.h"

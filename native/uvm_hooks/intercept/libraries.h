@@ -7,5 +7,7 @@ namespace huvm {
 /// copy of the CUDA runtime, and so calls the driver itself. `caller` is where a call returns to.
 bool isNccl(const void* caller);
 bool hasPyTorch();
+/// Whether the present call comes from there, directly or through the CUDA runtime.
+bool isCalledByPyTorchAllocator();
 
 }  // namespace huvm

@@ -108,6 +108,18 @@ void Contents::add(const Contents& more) {
   launch.mayWait = launch.mayWait || more.launch.mayWait;
 }
 
+Launch Contents::asGraph() const {
+  // With other kernels in its nodes it is another graph, and has another trial.
+  Contents whole{launchOf(describeGraph(kernels))};
+  whole.add(*this);
+  std::vector<Pointer>& pointers = whole.launch.pointers;
+  const auto key = [](const Pointer& pointer) { return std::tuple(pointer.address, pointer.site, pointer.mayWrite); };
+  std::ranges::sort(pointers, {}, key);
+  const auto isSame = [&](const Pointer& one, const Pointer& other) { return key(one) == key(other); };
+  pointers.erase(std::unique(pointers.begin(), pointers.end(), isSame), pointers.end());
+  return whole.launch;
+}
+
 Node anyNode(const CUgraphNodeParams* parameters) {
   if (parameters == nullptr) return {};
   const void* specific = parameters->reserved1;

@@ -22,6 +22,8 @@ struct Contents {
   bool isUpdatedByDevice = false;
 
   void add(const Contents& more);
+  /// The launch of a graph with these contents. It is called without the paging mutex.
+  [[nodiscard]] Launch asGraph() const;
 };
 
 // These are called without the paging mutex.

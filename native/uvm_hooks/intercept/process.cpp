@@ -11,6 +11,7 @@
 #include "base/own_kernels.h"
 #include "intercept/devices.h"
 #include "intercept/libraries.h"
+#include "intercept/pools.h"
 
 namespace huvm {
 namespace {
@@ -79,6 +80,7 @@ std::shared_ptr<Context> Process::contextFor(CUcontext context) {
     owner->tenant().start();
   }
   contexts_.push_back(owner);
+  resultOf([] { return Pools::get().applyGrants(), CUDA_SUCCESS; });
   if (active.exchange(true)) return owner;
   lock.unlock();
   mentionAllocator();

@@ -90,13 +90,15 @@
   TWO(cuGraphInstantiateWithParams, _ptsz, (CUgraphExec* exec, CUgraph graph, U64* p), (exec, graph, p), \
       instantiate(call, exec, graph, p != nullptr ? *p : 0)) \
   ONE(cuGraphExecUpdate, (CUgraphExec exec, CUgraph graph, In bad, In why), (exec, graph, bad, why), \
-      instantiate(call, &exec, graph)) \
-  ONE(cuGraphExecUpdate_v2, (CUgraphExec exec, CUgraph graph, In why), (exec, graph, why), instantiate(call, &exec, graph)) \
+      updateGraph(call, exec, graph)) \
+  ONE(cuGraphExecUpdate_v2, (CUgraphExec exec, CUgraph graph, In why), (exec, graph, why), updateGraph(call, exec, graph)) \
+  ONE(cuGraphNodeSetEnabled, (CUgraphExec exec, In node, unsigned on), (exec, node, on), enableNode(call, exec)) \
   ONE(cuGraphExecDestroy, (CUgraphExec exec), (exec), destroyGraph(call, exec)) \
   TWO(cuGraphUpload, _ptsz, (CUgraphExec exec, CUstream s), (exec, s), withAllMapped(call)) \
-  TWO(cuGraphLaunch, _ptsz, (CUgraphExec exec, CUstream s), (exec, s), launchGraph(call, exec, ON(s))) \
+  TWO(cuGraphLaunch, _ptsz, (CUgraphExec exec, CUstream s), (exec, s), launchGraph([&](CUgraphExec part) { return real(part, s); }, exec, ON(s))) \
   \
-  ONE(cuMemAlloc_v2, (Ptr* out, Size n), (out, n), isNccl(caller) ? withRoom(call) : allocate(call, out, n, nullptr)) \
+  ONE(cuMemAlloc_v2, (Ptr* out, Size n), (out, n), \
+      n < config().unpagedBelow || isNccl(caller) ? withRoom(call) : allocate(call, out, n, nullptr)) \
   ONE(cuMemAllocPitch_v2, (Ptr* out, Size* pitch, Size w, Size h, unsigned element), (out, pitch, w, h, element), \
       allocatePitch(call, out, pitch, w, h, element)) \
   ONE(cuMemAllocManaged, (Ptr* out, Size n, unsigned flags), (out, n, flags), allocateManaged(call)) \
@@ -115,6 +117,12 @@
   /* A pool's properties begin like an allocation's. */ \
   ONE(cuMemPoolCreate, (CUmemoryPool* pool, const CUmemAllocationProp* properties), (pool, properties), \
       createPool(call, pool, properties)) \
+  ONE(cuMemPoolDestroy, (CUmemoryPool pool), (pool), destroyPool(call, pool)) \
+  ONE(cuDeviceSetMemPool, (CUdevice device, CUmemoryPool pool), (device, pool), setCurrentPool(call, device, pool)) \
+  ONE(cuMemPoolTrimTo, (CUmemoryPool pool, Size keep), (pool, keep), trimPool(call, pool, keep)) \
+  ONE(cuMemPoolSetAccess, (CUmemoryPool pool, const CUmemAccessDesc* whom, Size n), (pool, whom, n), \
+      grantPool(call, pool, {whom, n})) \
+  ONE(cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags), (peer, flags), grantContext(call, peer)) \
   ONE(cuMemPoolGetAttribute, (CUmemoryPool pool, int key, void* value), (pool, key, value), \
       getPoolAttribute(call, pool, key, value)) \
   ONE(cuMemPoolSetAttribute, (CUmemoryPool pool, int key, void* value), (pool, key, value), \
@@ -164,19 +172,23 @@
       writeValues(call, ON(s), WAITING(memWait), ops, n * sizeof(CUstreamBatchMemOpParams))) \
   TWO(cuStreamBatchMemOp_v2, _ptsz, (CUstream s, unsigned n, In ops, unsigned flags), (s, n, ops, flags), \
       writeValues(call, ON(s), WAITING(memWait), ops, n * sizeof(CUstreamBatchMemOpParams))) \
-  TWO(cuMemcpyBatchAsync, _ptsz, (In to, In from, In sizes, Size n, In keys, In at, Size m, Size* failed, CUstream s), \
-      (to, from, sizes, n, keys, at, m, failed, s), touchAll(call, ON(s), AS(memcpyBatch))) \
-  TWO(cuMemcpyBatchAsync_v2, _ptsz, (In to, In from, In sizes, Size n, In keys, In at, Size m, CUstream s), \
-      (to, from, sizes, n, keys, at, m, s), touchAll(call, ON(s), AS(memcpyBatch))) \
+  TWO(cuMemcpyBatchAsync, _ptsz, (HUVM_BATCH, Size* failed, CUstream s), (to, from, sizes, n, how, at, m, failed, s), \
+      copyBatch({to, from, sizes, n, how, at, m}, ON(s), AS(memcpyBatch), failed, [&](const CopyBatch& b) { \
+        return real(b.to, b.from, b.sizes, b.count, b.attributes, b.firsts, b.attributeCount, failed, s); })) \
+  TWO(cuMemcpyBatchAsync_v2, _ptsz, (HUVM_BATCH, CUstream s), (to, from, sizes, n, how, at, m, s), \
+      copyBatch({to, from, sizes, n, how, at, m}, ON(s), AS(memcpyBatch), nullptr, [&](const CopyBatch& b) { \
+        return real(b.to, b.from, b.sizes, b.count, b.attributes, b.firsts, b.attributeCount, s); })) \
   TWO(cuMemcpy3DBatchAsync, _ptsz, (Size n, In ops, Size* failed, U64 flags, CUstream s), (n, ops, failed, flags, s), \
-      touchAll(call, ON(s), AS(memcpyBatch))) \
+      writeValues(call, ON(s), AS(memcpyBatch), ops, n * sizeof(CUDA_MEMCPY3D_BATCH_OP))) \
   TWO(cuMemcpy3DBatchAsync_v2, _ptsz, (Size n, In ops, U64 flags, CUstream s), (n, ops, flags, s), \
-      touchAll(call, ON(s), AS(memcpyBatch))) \
+      writeValues(call, ON(s), AS(memcpyBatch), ops, n * sizeof(CUDA_MEMCPY3D_BATCH_OP))) \
   TWO(cuMemBatchDecompressAsync, _ptsz, (In ops, Size n, unsigned flags, Size* failed, CUstream s), \
       (ops, n, flags, failed, s), touchAll(call, ON(s), AS(decompress)))
 
 // Families of rows.
 #define HUVM_GRID(type) type gx, type gy, type gz, type bx, type by, type bz, type shared
+#define HUVM_BATCH \
+  const Ptr* to, const Ptr* from, const Size* sizes, Size n, const CUmemcpyAttributes* how, const Size* at, Size m
 #define HUVM_UNWRAP(...) __VA_ARGS__
 #define HUVM_NODE(ONE, Type, TYPE, parameters, arguments) \
   ONE(cuGraphAdd##Type##Node, (In out, In graph, In after, Size n, HUVM_UNWRAP parameters), \

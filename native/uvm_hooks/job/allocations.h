@@ -28,6 +28,7 @@ struct Allocation {
   mutable Buffer whole{};
   Charge live{};
   Charge room{};
+  Charge pooled{};
 
   [[nodiscard]] CUdeviceptr end() const { return extent.address + extent.bytes; }
 };

@@ -107,7 +107,7 @@ class Range {
   /// That of its block.
   [[nodiscard]] CUdeviceptr address() const { return addresses_.base() + offset; }
   [[nodiscard]] const std::vector<Window>& windows() const { return windows_; }
-  /// The plan's frame for each piece. Empty unless the range belongs to the plan.
+  /// The plan's frame for each piece, or none for one that is to be used in place. Empty outside the plan.
   [[nodiscard]] const std::vector<FrameId>& planned() const { return planned_; }
   [[nodiscard]] Block* block() const { return block_; }
   /// The launches that went through these addresses, and the frees of its blocks.
@@ -120,6 +120,8 @@ class Range {
  private:
   friend class Ranges;
   Addresses addresses_;
+  /// How many ranges were made before it.
+  std::uint64_t serial_ = 0;
   std::vector<Window> windows_;
   std::vector<FrameId> planned_;
   Block* block_ = nullptr;

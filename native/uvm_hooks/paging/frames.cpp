@@ -23,23 +23,19 @@ Frames::Price Frames::price(FrameId frame, std::size_t begin, std::size_t end) c
   return price;
 }
 
-FrameId Frames::findFree(std::size_t begin, std::size_t end, bool onHost) const {
+bool Frames::wouldHoldUp(FrameId frame, std::size_t begin, std::size_t end, const Taker& taker) const {
+  return taker.hasChoice && std::ranges::any_of(frames_[frame].stays, [&](const Stay& stay) {
+           return stay.end > begin && stay.begin < end && !stay.lastUse.pollOthers(taker.stream);
+         });
+}
+
+FrameId Frames::findFree(std::size_t begin, std::size_t end, bool onHost, const Taker& taker) const {
   FrameId best = kNoFrame;
   for (FrameId id = 0; id < std::ssize(frames_); ++id) {
     const Frame& frame = frames_[id];
     if (frame.onHost != onHost || frame.claimedBytes + end - begin > card_.frameBytes) continue;
     if (best != kNoFrame && frame.claimedBytes <= frames_[best].claimedBytes) continue;
-    if (!frame.retired && !isTaken(id, begin, end)) best = id;
-  }
-  return best;
-}
-
-FrameId Frames::findCheapest(std::size_t begin, std::size_t end) const {
-  FrameId best = kNoFrame;
-  Price least = kNotForSale;
-  for (FrameId id = 0; id < std::ssize(frames_); ++id) {
-    const Price asked = frames_[id].onHost ? kNotForSale : price(id, begin, end);
-    if (asked < least) best = id, least = asked;
+    if (!frame.retired && !isTaken(id, begin, end) && !wouldHoldUp(id, begin, end, taker)) best = id;
   }
   return best;
 }
@@ -53,9 +49,13 @@ std::size_t Frames::chooseOffset(std::size_t bytes) const {
   const auto consider = [&](std::size_t begin, std::size_t end) {
     if (end - begin >= bytes && end - begin < tightest) tightest = end - begin, inGap = begin;
   };
+  // More frames than this take long to look at, and offer little that is better.
+  int looksLeft = 64;
   for (const Frame& frame : frames_) {
     if (frame.claimedBytes == 0 || frame.claimedBytes == card_.frameBytes) continue;
     if (frame.onHost && !config().inPlace) continue;
+    if (card_.frameBytes - frame.claimedBytes < std::min(bytes, card_.frameBytes - atEnd + 1)) continue;
+    if (looksLeft-- <= 0 && (tightest != SIZE_MAX || atEnd < card_.frameBytes)) break;
     std::size_t begin = 0;
     for (const Stay& stay : frame.stays) {
       if (!stay.live) continue;
@@ -101,6 +101,7 @@ FrameId Frames::addOnCard() {
 }
 
 FrameId Frames::growOnHost() {
+  card_.requireMapsHost();
   auto chunk = Chunk::create({card_.host, ledger_, Account::hostFrames}, card_.frameBytes, accessors_);
   if (!chunk) {
     say("the host has no memory left for data that does not fit on the card");
@@ -201,6 +202,10 @@ std::vector<FrameId> Frames::forBlocks() const {
     if (!frames_[id].onHost && !frames_[id].reserved && !frames_[id].retired) ids.push_back(id);
   }
   return ids;
+}
+
+std::size_t Frames::countEmpty() const {
+  return std::ranges::count_if(forBlocks(), [&](FrameId frame) { return isEmpty(frame); });
 }
 
 std::size_t Frames::audit() const {

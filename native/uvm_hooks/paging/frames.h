@@ -22,6 +22,12 @@ class Frames {
   static constexpr Price kFree = 0;
   static constexpr Price kNotForSale = UINT64_MAX;
 
+  /// The stream that a new block is for, or null for any. With room to spare it is not made to wait for another's work.
+  struct Taker {
+    const Stream* stream = nullptr;
+    bool hasChoice = false;
+  };
+
   Frames(const Card& card, Ledger& ledger) : card_(card), ledger_(ledger), accessors_{card.device} {}
 
   [[nodiscard]] Price price(FrameId frame, std::size_t begin, std::size_t end) const;
@@ -30,9 +36,13 @@ class Frames {
   [[nodiscard]] bool isTaken(FrameId frame, std::size_t begin, std::size_t end) const {
     return (taken_[frame] & grainsOf(begin, end)).any();
   }
+  /// Whether a taker that has the choice would have to wait for the stretch's former occupants. It asks the driver.
+  [[nodiscard]] bool wouldHoldUp(FrameId frame, std::size_t begin, std::size_t end, const Taker& taker) const;
   /// Of the frames where the stretch is free, the fullest.
-  [[nodiscard]] FrameId findFree(std::size_t begin, std::size_t end, bool onHost = false) const;
-  [[nodiscard]] FrameId findCheapest(std::size_t begin, std::size_t end) const;
+  [[nodiscard]] FrameId findFree(std::size_t begin, std::size_t end, bool onHost, const Taker& taker) const;
+  [[nodiscard]] FrameId findFree(std::size_t begin, std::size_t end, bool onHost = false) const {
+    return findFree(begin, end, onHost, {});
+  }
   /// Where in a frame a new block should start, to fill a gap that others have left.
   [[nodiscard]] std::size_t chooseOffset(std::size_t bytes) const;
   /// One of the pieces in the stretch, or null.
@@ -67,6 +77,8 @@ class Frames {
   [[nodiscard]] bool isRetired(FrameId frame) const { return frames_[frame].retired; }
   [[nodiscard]] bool isReserved(FrameId frame) const { return frames_[frame].reserved; }
   [[nodiscard]] bool isEmpty(FrameId frame) const { return frames_[frame].claimedBytes == 0; }
+  /// Of those on the card that are in use.
+  [[nodiscard]] std::size_t countEmpty() const;
   /// Ids run from 0 to below this.
   [[nodiscard]] FrameId count() const { return static_cast<FrameId>(frames_.size()); }
   /// A frame that has memory, if there is one.
@@ -85,6 +97,10 @@ class Frames {
   /// How many frames the job can count on, on the card, with those reserved.
   [[nodiscard]] std::size_t limit() const {
     return std::min(ledger_.pagedBudget() / card_.frameBytes, starved_ ? onCard() : SIZE_MAX);
+  }
+  /// Whether the budget allows so many more bytes of frames.
+  [[nodiscard]] bool canGrowBy(std::size_t bytes) const {
+    return (onCard() + 1) * card_.frameBytes + bytes <= limit() * card_.frameBytes;
   }
   /// How many on the card are reserved.
   [[nodiscard]] std::size_t reserved() const { return ledger_[Account::smallFramesOnCard] / card_.frameBytes; }

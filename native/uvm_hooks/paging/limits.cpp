@@ -16,6 +16,8 @@ constexpr std::size_t kLeastFrames = 8;
 constexpr std::size_t kFramesPerStep = 8;
 /// Unpinning holds up the job's calls, so it goes a chunk a second.
 constexpr Clock::duration kTimePerUnpin = 1s;
+/// Some jobs trim in every step, and taking the memory again would cost them far more than the step.
+constexpr Clock::duration kTimeToTrim = 3s;
 
 }  // namespace
 
@@ -50,6 +52,7 @@ void Limits::reserveHost(std::size_t bytes, std::size_t neededBytes, std::size_t
 Charge Limits::admitBlock(std::size_t bytes) {
   const std::size_t roomBytes = roundUp(std::min(bytes, SIZE_MAX / 2), kGrainBytes);
   reserveHost(bytes, hostBytesFor(framesToCountOn(), roomBytes), 0);
+  if (trim_ && ledger_[Account::blocks] + roomBytes > trim_->blockBytes + card_.frameBytes) trim_.reset();
   return ledger_.charge(Account::blocks, roomBytes);
 }
 
@@ -63,11 +66,46 @@ void Limits::admitSmallFrame(std::size_t bytes) {
   reserveHost(bytes, hostBytesFor(framesToCountOn(), card_.frameBytes), 0);
 }
 
-Limits::Fixed Limits::admitFixed(std::size_t bytes) {
-  const std::size_t keptBytes = std::max(frames_.onCard(), frames_.reserved() + kLeastFrames) * card_.frameBytes;
-  const bool onCard = bytes <= excess(ledger_.pagedBudget(), keptBytes) && hasRoomOn(card_.context, bytes);
-  if (!onCard) reserveHost(bytes, hostBytesFor(framesToCountOn()), std::min(bytes, SIZE_MAX / 2));
-  return {onCard, ledger_.charge(onCard ? Account::fixedOnCard : Account::fixedOnHost, bytes)};
+Limits::Fixed Limits::admitFixed(std::size_t bytes, bool needsCard) {
+  const std::size_t least = frames_.reserved() + kLeastFrames;
+  const std::size_t kept = needsCard ? least : std::max(least, frames_.onCard() - frames_.countEmpty());
+  const std::size_t left = excess(ledger_.pagedBudget(), bytes) / card_.frameBytes;
+  const std::size_t released = excess(frames_.onCard(), left) * card_.frameBytes;
+  if (left >= kept && (needsCard || hasRoomOn(card_.context, excess(bytes, released)))) {
+    reserveHost(bytes, hostBytesFor(left), 0);
+    return {true, ledger_.charge(Account::fixedOnCard, bytes)};
+  }
+  if (needsCard) {
+    say("cannot grant %s: memory that can be shared stays on the card, and fills its budget of %s (raise --gpu-memory)",
+        formatSize(bytes).c_str(), formatSize(ledger_.budget()).c_str());
+    throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+  }
+  card_.requireMapsHost();
+  reserveHost(bytes, hostBytesFor(framesToCountOn()), std::min(bytes, SIZE_MAX / 2));
+  return {false, ledger_.charge(Account::fixedOnHost, bytes)};
+}
+
+void Limits::makeWayForFixed(Lock& lock) {
+  if (retireFrames(excess(frames_.onCard(), ledger_.pagedBudget() / card_.frameBytes))) awaitRelease(lock);
+}
+
+void Limits::noteTrim() {
+  if (!trim_) trim_.emplace();
+  trim_->blockBytes = ledger_[Account::blocks];
+}
+
+/// True while there is more to give back.
+bool Limits::trim(Time now) {
+  if (!trim_) return false;
+  if (!trim_->due) trim_->due = now + kTimeToTrim;
+  if (now < *trim_->due) return false;
+  // A job that overflows has empty frames only for a moment.
+  const std::size_t spare =
+      excess(frames_.onCard() * card_.frameBytes, ledger_[Account::blocks] + ledger_[Account::smallFrames]);
+  retireFrames(std::min(frames_.countEmpty(), spare / card_.frameBytes));
+  ledger_.resetPeak(Account::blocks);
+  if (!tiers_.unpin(hostBytesFor(frames_.limit()))) trim_.reset();
+  return true;
 }
 
 bool Limits::yield(std::size_t bytes, Lock& lock) {
@@ -77,13 +115,17 @@ bool Limits::yield(std::size_t bytes, Lock& lock) {
   const std::size_t needed = hostBytesFor(frames_.onCard() - count);
   if (needed > ledger_.pagedHostLimit() || !tiers_.pin(needed) || !retireFrames(count)) return false;
   frames_.starve();
+  awaitRelease(lock);
+  return ledger_[Account::cardFrames] < before;
+}
+
+void Limits::awaitRelease(Lock& lock) {
   Fences lastUses;
   for (FrameId frame = 0; frame < frames_.count(); ++frame) {
     if (frames_.isRetired(frame)) lastUses.add(frames_.lastUses(frame));
   }
   lastUses.awaitFor(1s, lock);
   releaseFrames();
-  return ledger_[Account::cardFrames] < before;
 }
 
 void Limits::want(std::size_t budgetBytes, std::size_t fairBytes, std::size_t hostLimitBytes) {
@@ -124,7 +166,7 @@ bool Limits::advance(Time now, std::uint64_t hostTraffic) {
     quietSince_ = now;
     tiers_.unpin(hostBytesFor(frames_.limit(), ledger_.peak(Account::blocks) - ledger_[Account::blocks]));
   }
-  return retiring || releaseFrames();
+  return retiring || trim(now) || releaseFrames();
 }
 
 void Limits::lowerBudget(std::size_t wanted) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "paging/pager.h"
@@ -29,9 +30,13 @@ class Limits {
     bool onCard;
     Charge charge;
   };
-  /// The same for memory that the job maps itself, which never moves. It comes out of the budget while that lasts, and
-  /// then out of the host limit.
-  [[nodiscard]] Fixed admitFixed(std::size_t bytes);
+  /// The same for memory that the job maps itself, which never moves. It comes out of the part of the budget that
+  /// holds no data, and then out of the host limit. What `needsCard` pushes blocks out instead.
+  [[nodiscard]] Fixed admitFixed(std::size_t bytes, bool needsCard);
+  /// Gives the card back the frames that this has put over the budget.
+  void makeWayForFixed(Lock& lock);
+  /// The job has given memory back, as far as it knows. Unless it soon takes more, the card and the host get theirs.
+  void noteTrim();
   /// Gives the card back about so much, for the driver's own needs. False if it has nothing more to give.
   bool yield(std::size_t bytes, Lock& lock);
 
@@ -63,6 +68,8 @@ class Limits {
   void lowerBudget(std::size_t wanted);
   bool retireFrames(std::size_t count);
   bool releaseFrames();
+  void awaitRelease(Lock& lock);
+  bool trim(Time now);
 
   const Card& card_;
   Ledger& ledger_;
@@ -75,6 +82,12 @@ class Limits {
   std::size_t wantedHostLimit_ = SIZE_MAX;
   std::uint64_t hostTraffic_ = 0;
   Time quietSince_;
+  struct Trim {
+    /// What the job's blocks came to when it was asked for.
+    std::size_t blockBytes;
+    std::optional<Time> due;
+  };
+  std::optional<Trim> trim_;
   bool suspended_ = false;
   bool told_ = false;
   bool hasDaemon_ = false;

@@ -9,8 +9,9 @@ namespace huvm {
 
 using State = Piece::State;
 
-std::shared_ptr<Block> Pager::open(std::size_t bytes, Range* planned) {
-  Range* range = planned != nullptr ? planned : ranges_.findIdle(bytes, coldPrice());
+std::shared_ptr<Block> Pager::open(std::size_t bytes, Range* planned, const Stream* stream) {
+  const Frames::Taker taker{stream, frames_.canGrowBy(bytes)};
+  Range* range = planned != nullptr ? planned : ranges_.chooseIdle(bytes, coldPrice(), taker);
   if (range == nullptr) {
     ranges_.trim();
     range = &ranges_.create(bytes, frames_.chooseOffset(bytes));
@@ -21,7 +22,7 @@ std::shared_ptr<Block> Pager::open(std::size_t bytes, Range* planned) {
   if (planned != nullptr) return block;
   book(*block);
   try {
-    placeNew(*block);
+    placeNew(*block, taker);
   } catch (...) {
     close(*block);
     throw;
@@ -31,10 +32,10 @@ std::shared_ptr<Block> Pager::open(std::size_t bytes, Range* planned) {
 }
 
 /// A job that fits must work even if no launch ever shows the block's address.
-void Pager::placeNew(Block& block) {
+void Pager::placeNew(Block& block, const Frames::Taker& taker) {
   for (Piece& piece : block.pieces) {
     FrameId frame = block.windowOf(piece).frame();
-    if (frame == kNoFrame) frame = obtainOnCard(piece.begin, piece.end);
+    if (frame == kNoFrame) frame = obtainOnCard(piece.begin, piece.end, taker);
     if (frame == kNoFrame && config().inPlace) frame = obtainOnHost(piece.begin, piece.end);
     if (frame == kNoFrame) return;
     enter(piece, frame);
@@ -101,7 +102,7 @@ void Pager::settle(const Access& access, Lock& lock) {
   for (const Piece& piece : block.pieces) ranges_.map(block.range, piece.index, piece.frame());
   const auto isWhereItBelongs = [&](const Piece& piece) {
     if (piece.state() != State::onCard) return false;
-    if (config().inPlace) return true;
+    if (config().inPlace || belongsOnHost(piece)) return true;
     return block.range.planned().empty() ? !frames_.onHost(piece.frame()) : piece.frame() == plannedFrame(piece);
   };
   Pieces::setSettled(block, std::ranges::all_of(block.pieces, isWhereItBelongs));
@@ -209,6 +210,10 @@ FrameId Pager::plannedFrame(const Piece& piece) {
   return planned.empty() ? kNoFrame : planned[piece.index];
 }
 
+bool Pager::belongsOnHost(const Piece& piece) {
+  return !piece.block.range.planned().empty() && plannedFrame(piece) == kNoFrame;
+}
+
 /// Mapping a frame costs as much as copying it, so anything in the older half will do as a victim if that saves a
 /// mapping. That leaves free room unused, which a job near its host limit cannot afford.
 Frames::Price Pager::coldPrice() const {
@@ -218,9 +223,29 @@ Frames::Price Pager::coldPrice() const {
   return (blocks.front()->lastUse() + pieces_.clock()) / 2;
 }
 
+/// Of the frames where the stretch has occupants, nearly the one whose occupants were used least recently.
+FrameId Pager::findCheapest(std::size_t begin, std::size_t end) const {
+  constexpr int kMostOffers = 256;
+  FrameId best = kNoFrame;
+  Frames::Price least = Frames::kNotForSale;
+  int offers = 0;
+  for (const Block* block : pieces_.byRecency()) {
+    if (block->lastUse() >= least || offers >= kMostOffers || frames_.isFrozen() || config().inPlace) break;
+    if (block->isBooked()) continue;
+    for (const Piece& piece : block->pieces) {
+      if (!piece.hasFrame() || frames_.onHost(piece.frame())) continue;
+      const Frames::Price asked = frames_.price(piece.frame(), begin, end);
+      if (asked < least) best = piece.frame(), least = asked;
+      if (least <= block->lastUse()) return best;
+      if (best != kNoFrame) ++offers;
+    }
+  }
+  return best;
+}
+
 /// For a piece that had to make do with another frame than its plan's, or with one on the host.
 bool Pager::wantsBetterFrame(const Piece& piece) const {
-  if (piece.block.bookings_ > 1 || frames_.isFrozen() || config().inPlace) return false;
+  if (piece.block.bookings_ > 1 || frames_.isFrozen() || config().inPlace || belongsOnHost(piece)) return false;
   const bool plannedIsToHave = frames_.price(plannedFrame(piece), piece.begin, piece.end) != Frames::kNotForSale;
   return (plannedIsToHave || frames_.onHost(piece.frame())) && tiers_.hasRoom(piece.bytes() + 2 * card_.frameBytes);
 }
@@ -229,20 +254,28 @@ FrameId Pager::obtainFor(const Piece& piece) {
   const FrameId planned = plannedFrame(piece);
   if (frames_.price(planned, piece.begin, piece.end) != Frames::kNotForSale) return planned;
   const FrameId shown = piece.block.windowOf(piece).frame();
+  if (belongsOnHost(piece) && card_.mapsHost) {
+    if (shown != kNoFrame && frames_.onHost(shown) && !frames_.isTaken(shown, piece.begin, piece.end)) return shown;
+    if (const FrameId frame = frames_.findFree(piece.begin, piece.end, true); frame != kNoFrame) return frame;
+    // Advice must not take the room that has been promised to the job's blocks.
+    const bool hasRoom = ledger_.hostStoreLimit() >= ledger_.peak(Account::blocks) + 4 * card_.frameBytes;
+    if (hasRoom && tiers_.hostCanGive(card_.frameBytes)) return obtainOnHost(piece.begin, piece.end);
+  }
   if (shown != kNoFrame && !frames_.onHost(shown) && frames_.price(shown, piece.begin, piece.end) <= coldPrice()) {
     return shown;
   }
   return obtainOnCard(piece.begin, piece.end);
 }
 
-FrameId Pager::obtainOnCard(std::size_t begin, std::size_t end) {
-  FrameId frame = frames_.findFree(begin, end);
+FrameId Pager::obtainOnCard(std::size_t begin, std::size_t end, const Frames::Taker& taker) {
+  FrameId frame = frames_.findFree(begin, end, false, taker);
   if (frame == kNoFrame) frame = frames_.grow();
+  if (frame == kNoFrame && taker.hasChoice) frame = frames_.findFree(begin, end);
   if (frame != kNoFrame) return frame;
   noteShortage();
   // Frames that a large launch left on the host count against its limit, so they fill up before that is passed.
   if (ledger_[Account::hostFrames] > 0 && !tiers_.hasRoom(card_.frameBytes)) frame = frames_.findFree(begin, end, true);
-  return frame != kNoFrame ? frame : frames_.findCheapest(begin, end);
+  return frame != kNoFrame ? frame : findCheapest(begin, end);
 }
 
 /// For what must be usable although nothing can leave the card.

@@ -17,7 +17,8 @@ class Pager {
       : card_(card), ledger_(ledger), tiers_(tiers), frames_(frames), ranges_(ranges), pieces_(pieces) {}
 
   /// A new block, with the addresses of `planned`, or any. Without a plan it gets its frames now as well.
-  std::shared_ptr<Block> open(std::size_t bytes, Range* planned);
+  /// `stream` is the one that it is for, if that is known.
+  std::shared_ptr<Block> open(std::size_t bytes, Range* planned, const Stream* stream = nullptr);
   /// The block must be booked, and goes with its last booking. Its last uses must be in its range's fences.
   static void free(Block& block) { block.freed_ = true; }
 
@@ -69,15 +70,17 @@ class Pager {
 
  private:
   void close(Block& block);
-  void placeNew(Block& block);
+  void placeNew(Block& block, const Frames::Taker& taker);
   [[nodiscard]] bool canMove(const Block& block) const { return !block.isBooked() && !frames_.isFrozen(); }
   [[nodiscard]] static FrameId plannedFrame(const Piece& piece);
+  [[nodiscard]] static bool belongsOnHost(const Piece& piece);
   [[nodiscard]] Frames::Price coldPrice() const;
+  [[nodiscard]] FrameId findCheapest(std::size_t begin, std::size_t end) const;
   [[nodiscard]] bool wantsBetterFrame(const Piece& piece) const;
 
   // These choose a frame, and may make a new one. Its occupants have yet to leave.
   FrameId obtainFor(const Piece& piece);
-  FrameId obtainOnCard(std::size_t begin, std::size_t end);
+  FrameId obtainOnCard(std::size_t begin, std::size_t end, const Frames::Taker& taker = {});
   FrameId obtainOnHost(std::size_t begin, std::size_t end);
 
   void enter(Piece& piece, FrameId frame);

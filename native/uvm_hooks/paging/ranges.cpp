@@ -1,10 +1,14 @@
 #include "paging/ranges.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace huvm {
 namespace {
+
+/// A search looks at so many of a shelf's oldest ranges, and at so many from `Shelf::next` on.
+constexpr std::size_t kMostLooks = 128;
 
 bool isIdle(const Range& range) { return range.block() == nullptr && range.planned().empty(); }
 
@@ -13,37 +17,53 @@ bool isIdle(const Range& range) { return range.block() == nullptr && range.plann
 Range& Ranges::create(std::size_t capacity, std::size_t offset) {
   auto range = std::make_unique<Range>(capacity, offset, card_.frameBytes);
   windowsSinceTrim_ += range->windows_.size();
+  range->serial_ = created_;
   Entry entry{std::move(range), kNoFrame, static_cast<std::uint32_t>(offset), created_++};
-  return *ranges_[capacity].emplace_back(std::move(entry)).range;
+  return *shelves_[capacity].entries.emplace_back(std::move(entry)).range;
 }
 
-Range* Ranges::findIdle(std::size_t bytes, Frames::Price most) const {
+Range* Ranges::chooseIdle(std::size_t bytes, Frames::Price most, const Frames::Taker& taker) {
   const auto isTaken = [&](FrameId frame, std::size_t offset) {
     return frames_.isTaken(frame, offset) || frames_.isTaken(frame, offset, std::min(offset + bytes, card_.frameBytes));
   };
   Range* best = nullptr;
   std::uint64_t oldestFree = created_;
-  for (auto size = ranges_.lower_bound(bytes); size != ranges_.end() && size->first <= bytes + bytes / 8; ++size) {
-    for (const auto& [range, frame, offset, serial] : size->second) {
+  const auto shelves = std::ranges::subrange(shelves_.lower_bound(bytes), shelves_.upper_bound(bytes + bytes / 8));
+  std::pair<Shelf*, std::size_t> bestPlace;
+  const auto lookFrom = [&](Shelf& shelf, std::size_t first) {
+    for (std::size_t at = first; at < std::min(shelf.entries.size(), first + kMostLooks); ++at) {
+      const auto& [range, frame, offset, serial] = shelf.entries[at];
       if (serial > oldestFree) break;
       if (frame == kNoFrame || (most == Frames::kFree && isTaken(frame, offset)) || !isIdle(*range)) continue;
-      const Frames::Price asked = price(*range, bytes, most);
+      const Frames::Price asked = price(*range, bytes, most, taker);
       if (asked > most) continue;
       best = range.get();
+      bestPlace = {&shelf, at};
       most = excess(asked, 1);
       if (asked == Frames::kFree) oldestFree = serial;
     }
+  };
+  for (auto& [capacity, shelf] : shelves) {
+    lookFrom(shelf, 0);
+    lookFrom(shelf, std::max(shelf.next, kMostLooks));
+  }
+  if (best != nullptr) {
+    bestPlace.first->next = bestPlace.second + 1;
+  } else {
+    for (auto& [capacity, shelf] : shelves) shelf.next = (shelf.next + kMostLooks) % (shelf.entries.size() + 1);
   }
   return best;
 }
 
-Frames::Price Ranges::price(const Range& range, std::size_t bytes, Frames::Price most) const {
+Frames::Price Ranges::price(const Range& range, std::size_t bytes, Frames::Price most,
+                            const Frames::Taker& taker) const {
   Frames::Price price = Frames::kFree;
   std::size_t begin = range.offset;
   for (auto window = range.windows_.begin(); bytes > 0 && price <= most; ++window, begin = 0) {
     if (window->frame_ == kNoFrame || frames_.onHost(window->frame_)) return Frames::kNotForSale;
     const std::size_t end = std::min(begin + bytes, card_.frameBytes);
     if (most == Frames::kFree && frames_.isTaken(window->frame_, begin, end)) return Frames::kNotForSale;
+    if (frames_.wouldHoldUp(window->frame_, begin, end, taker)) return Frames::kNotForSale;
     price = std::max(price, frames_.price(window->frame_, begin, end));
     bytes -= end - begin;
   }
@@ -64,8 +84,7 @@ void Ranges::map(Range& range, std::size_t index, FrameId frame) {
   window.released_ = false;
   ++mappings_;
   if (index > 0) return;
-  const auto isThis = [&](const Entry& entry) { return entry.range.get() == &range; };
-  std::ranges::find_if(ranges_[range.capacity], isThis)->firstFrame = frame;
+  std::ranges::lower_bound(shelves_[range.capacity].entries, range.serial_, {}, &Entry::serial)->firstFrame = frame;
 }
 
 void Ranges::conceal(Range& range) {
@@ -91,8 +110,8 @@ void Ranges::restore() {
   const auto isGone = [&](const Window& window) {
     return window.frame_ != kNoFrame && !window.mapping_ && frames_.isRetired(window.frame_);
   };
-  for (auto& [capacity, ranges] : ranges_) {
-    std::erase_if(ranges, [&](const Entry& entry) {
+  for (auto& [capacity, shelf] : shelves_) {
+    std::erase_if(shelf.entries, [&](const Entry& entry) {
       const Range& range = *entry.range;
       return isIdle(range) && std::ranges::any_of(range.windows_, isGone) && range.used_.poll();
     });
@@ -124,8 +143,8 @@ std::vector<Block*> Ranges::blocks() const {
 }
 
 void Ranges::forEach(const std::function<void(Range&)>& visit) const {
-  for (const auto& [capacity, ranges] : ranges_) {
-    for (const Entry& entry : ranges) visit(*entry.range);
+  for (const auto& [capacity, shelf] : shelves_) {
+    for (const Entry& entry : shelf.entries) visit(*entry.range);
   }
 }
 
@@ -133,13 +152,13 @@ void Ranges::trim() {
   // Enough for each frame to show in many ranges, as it does in a step with blocks of many sizes.
   if (windowsSinceTrim_ < 4096 + 16 * frames_.limit()) return;
   windowsSinceTrim_ = 0;
-  for (auto& [capacity, ranges] : ranges_) {
-    std::erase_if(ranges, [](const Entry& entry) {
+  for (auto& [capacity, shelf] : shelves_) {
+    std::erase_if(shelf.entries, [](const Entry& entry) {
       Range& range = *entry.range;
       return !std::exchange(range.recent_, false) && isIdle(range) && range.used_.poll();
     });
   }
-  std::erase_if(ranges_, [](const auto& entry) { return entry.second.empty(); });
+  std::erase_if(shelves_, [](const auto& shelf) { return shelf.second.entries.empty(); });
 }
 
 }  // namespace huvm

@@ -20,7 +20,7 @@ class Ranges {
   Range& create(std::size_t capacity, std::size_t offset);
   /// The cheapest idle range for a block, among those outside the plan whose frames cost at most `most`. Of free ones
   /// it takes the oldest, so that each step chooses as the last one did, whatever ranges have been added since.
-  [[nodiscard]] Range* findIdle(std::size_t bytes, Frames::Price most) const;
+  Range* chooseIdle(std::size_t bytes, Frames::Price most, const Frames::Taker& taker);
   /// Shows `frame` as the range's `index`th. If another was there, the range's launches must be done.
   void map(Range& range, std::size_t index, FrameId frame);
   /// Unmaps all of a range, whose launches must be done.
@@ -57,14 +57,20 @@ class Ranges {
     std::uint32_t offset;
     std::uint64_t serial;
   };
+  /// The ranges of one capacity, oldest first.
+  struct Shelf {
+    std::vector<Entry> entries;
+    /// Where the next search starts, if there are too many to look at all. A job tends to take them in turn.
+    std::size_t next = 0;
+  };
 
-  [[nodiscard]] Frames::Price price(const Range& range, std::size_t bytes, Frames::Price most) const;
+  [[nodiscard]] Frames::Price price(const Range& range, std::size_t bytes, Frames::Price most,
+                                    const Frames::Taker& taker) const;
 
   const Card& card_;
   const Frames& frames_;
   Accessors accessors_;
-  /// By capacity, then oldest first.
-  std::map<std::size_t, std::vector<Entry>> ranges_;
+  std::map<std::size_t, Shelf> shelves_;
   std::uint64_t created_ = 0;
   std::size_t windowsSinceTrim_ = 0;
   std::uint64_t mappings_ = 0;

@@ -12,7 +12,12 @@ constexpr std::size_t kAlignment = 512;
 
 }  // namespace
 
-std::optional<CUdeviceptr> SmallHeap::take(std::size_t bytes) { return extents_.take(roundUp(bytes, kAlignment)); }
+std::optional<CUdeviceptr> SmallHeap::take(std::size_t bytes, const Stream* stream) {
+  // With room to spare, another frame is better than a wait for another stream.
+  return extents_.take(roundUp(bytes, kAlignment), [this, stream](const Fences& lastUse) {
+    return stream == nullptr || pager_.hasBeenShort() || !frames_.canGrowBy(0) || lastUse.pollOthers(stream);
+  });
+}
 
 void SmallHeap::give(Extent extent, Fences lastUse) {
   extents_.give({extent.address, roundUp(extent.bytes, kAlignment)}, std::move(lastUse));

@@ -15,9 +15,13 @@ class SmallHeap {
       : card_(card), ledger_(ledger), frames_(frames), pager_(pager) {}
 
   /// The first use must wait for `hazards()`. Fails when it needs another frame.
-  std::optional<CUdeviceptr> take(std::size_t bytes);
+  std::optional<CUdeviceptr> take(std::size_t bytes, const Stream* stream = nullptr);
   void give(Extent extent, Fences lastUse);
   void grow();
+  /// Whether an allocation that finds no room had better be a block, which can leave the card.
+  [[nodiscard]] bool turnsAway(std::size_t bytes) const {
+    return bytes >= kGrainBytes / 4 && frames_.reserved() >= frames_.limit() / 2;
+  }
   /// Gives empty frames back, once far more are held than are needed.
   void trim();
 

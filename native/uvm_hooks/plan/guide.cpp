@@ -1,5 +1,7 @@
 #include "plan/guide.h"
 
+#include <algorithm>
+
 #include "base/driver.h"
 #include "base/log.h"
 
@@ -39,16 +41,15 @@ void Guide::assignRanges(const Plan& plan, const std::function<Block*(std::uint6
   for (const Plan::Slot& slot : plan.slots) {
     Block* block = slot.persistentId != 0 ? findBlock(slot.persistentId) : nullptr;
     const bool matches = block != nullptr && block->range.planned().empty() && block->range.offset == slot.offset &&
-                         block->pieces.size() == slot.frames.size();
+                         block->pieces.size() == slot.pieces;
     if (slot.persistentId != 0 && !matches) {
       slots_.push_back(nullptr);
       continue;
     }
     Range& range = matches ? block->range : ranges_.create(slot.bytes, slot.offset);
     slots_.push_back(&range);
-    std::vector<FrameId> planned;
-    planned.reserve(slot.frames.size());
-    for (const std::size_t frame : slot.frames) planned.push_back(frames[frame]);
+    std::vector<FrameId> planned(slot.pieces, kNoFrame);
+    std::ranges::transform(slot.frames, planned.begin(), [&](std::size_t frame) { return frames[frame]; });
     Ranges::setPlanned(range, std::move(planned));
     if (!matches) continue;
     Pieces::setSettled(*block, false);
@@ -66,7 +67,7 @@ void Guide::mapRanges() {
     for (std::size_t index = 0; index < range->planned().size(); ++index) {
       const FrameId frame = range->planned()[index];
       const bool isAbsent = block == nullptr || !block->pieces[index].hasFrame();
-      if (isAbsent && !frames_.isRetired(frame)) ranges_.map(*range, index, frame);
+      if (isAbsent && frame != kNoFrame && !frames_.isRetired(frame)) ranges_.map(*range, index, frame);
     }
   }
 }

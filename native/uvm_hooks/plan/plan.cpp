@@ -8,14 +8,17 @@ namespace huvm {
 namespace {
 
 constexpr std::size_t kMaxFrames = std::size_t{1} << 20;
+/// A few bytes of a plan can ask for any number of pieces, and each takes memory and addresses.
+constexpr std::size_t kMaxPieces = std::size_t{1} << 14;
 
 Plan::Slot decodeSlot(Reader& reader, std::size_t frameBytes) {
   Plan::Slot slot{
-      reader.number(), reader.below(kMaxFrames * frameBytes), reader.below(frameBytes), reader.below(2) != 0, {}};
+      reader.number(), reader.below(kMaxFrames * frameBytes), reader.below(frameBytes), reader.below(2) != 0, {}, 0};
+  slot.pieces = roundUp(slot.offset + slot.bytes, frameBytes) / frameBytes;
   slot.frames.resize(reader.count());
   for (std::size_t& frame : slot.frames) frame = reader.below(kMaxFrames);
   const bool aligned = slot.bytes > 0 && slot.bytes % kGrainBytes == 0 && slot.offset % kGrainBytes == 0;
-  if (!aligned || slot.frames.size() * frameBytes != roundUp(slot.offset + slot.bytes, frameBytes)) {
+  if (!aligned || slot.frames.size() > slot.pieces || slot.pieces > kMaxPieces) {
     throw ProtocolError{"a slot of the plan does not match its frames"};
   }
   return slot;
@@ -69,7 +72,7 @@ Plan Plan::decode(Reader& reader, const Card& card) {
   Plan plan{reader.number(), reader.number(), {}, {}, 0};
   for (std::size_t left = reader.count(); left > 0; --left) {
     plan.slots.push_back(decodeSlot(reader, card.frameBytes));
-    plan.frames = std::max(plan.frames, std::ranges::max(plan.slots.back().frames) + 1);
+    for (const std::size_t frame : plan.slots.back().frames) plan.frames = std::max(plan.frames, frame + 1);
   }
   for (std::size_t left = reader.count(); left > 0; --left) {
     plan.ops.push_back(decodeOp(reader, plan.slots, kFirstDonor + card.donors.size()));

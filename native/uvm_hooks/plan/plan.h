@@ -18,6 +18,7 @@ struct Plan {
     std::size_t offset;
     bool hasRecipe;
     std::vector<std::size_t> frames;
+    std::size_t pieces;
   };
   struct Move {
     std::size_t slot;

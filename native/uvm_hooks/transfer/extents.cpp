@@ -13,11 +13,16 @@ void Extents::give(Extent extent, Fences lastUse) {
   }
 }
 
-std::optional<CUdeviceptr> Extents::take(std::size_t bytes) {
-  while (true) {
+std::optional<CUdeviceptr> Extents::take(std::size_t bytes, const std::function<bool(const Fences&)>& mayWaitFor) {
+  for (std::size_t left = returned_.size();; --left) {
     if (const auto whole = fit(bytes)) return cut(*whole, bytes).address;
-    if (returned_.empty()) return std::nullopt;
-    reuseOldest();
+    if (left == 0) return std::nullopt;
+    if (!mayWaitFor || mayWaitFor(returned_.front().lastUse)) {
+      reuseOldest();
+    } else {
+      returned_.push_back(std::move(returned_.front()));
+      returned_.pop_front();
+    }
   }
 }
 

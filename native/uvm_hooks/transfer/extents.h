@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <utility>
 #include <variant>
@@ -22,7 +23,8 @@ struct Extent {
 class Extents {
  public:
   void give(Extent extent, Fences lastUse = {});
-  std::optional<CUdeviceptr> take(std::size_t bytes);
+  /// `mayWaitFor` can rule out stretches by their last uses.
+  std::optional<CUdeviceptr> take(std::size_t bytes, const std::function<bool(const Fences&)>& mayWaitFor = {});
   /// In as few stretches as it can. Needs `spareBytes() >= bytes`.
   std::vector<Extent> takeScattered(std::size_t bytes);
   /// Takes exactly this stretch, if all of it is spare and it touches no other.

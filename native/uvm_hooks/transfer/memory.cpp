@@ -1,7 +1,10 @@
 #include "transfer/memory.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <utility>
 
 #include "base/driver.h"
@@ -14,12 +17,13 @@ namespace {
 constexpr CUdeviceptr kAddressHint = 0x5a0000000000;
 #ifdef __SANITIZE_THREAD__
 // It leaves a process little more than a TiB of addresses.
-constexpr std::size_t kAddressBytes = 128 * kGiB;
+constexpr std::size_t kMostAddressBytes = 128 * kGiB;
 #else
-constexpr std::size_t kAddressBytes = 8192 * kGiB;
+constexpr std::size_t kMostAddressBytes = 8192 * kGiB;
 #endif
 
 std::atomic<CUdeviceptr> reservedBase{0};
+std::atomic<std::size_t> reservedBytes = 0;
 std::atomic<std::size_t> usedBytes = 0;
 std::uint64_t mappingCalls = 0;
 
@@ -28,15 +32,28 @@ CUresult counted(CUresult result) {
   return result;
 }
 
+/// Under `ulimit -v` the hook takes at most half of the process's addresses, and less if so many are not left.
+Extent reserveAddresses() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &limit);
+  Extent space{0, std::min<std::size_t>(kMostAddressBytes, std::bit_floor(limit.rlim_cur / 2))};
+  for (; space.bytes >= kGiB; space.bytes /= 2) {
+    const CUresult result = driver().memAddressReserve(&space.address, space.bytes, kPageBytes, kAddressHint, 0);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY) return check(result), space;
+  }
+  say("cannot grant memory: the process has less than 1 GiB of addresses left (raise ulimit -v)");
+  throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
+}
+
 Extents& spareAddresses() {
   static Extents& spare = *new Extents;
   if (reservedBase == 0) {
-    CUdeviceptr base = 0;
-    check(driver().memAddressReserve(&base, kAddressBytes, kPageBytes, kAddressHint, 0));
+    const auto [base, bytes] = reserveAddresses();
     // An address just before the first block must lie within the space too. And the lower half of the very first
     // addresses would be a small number, which a guard takes for data (sight/scan_abi.h).
     constexpr std::size_t kUnusedBytes = 32 * kMiB;
-    spare.give({base + kUnusedBytes, kAddressBytes - kUnusedBytes});
+    spare.give({base + kUnusedBytes, bytes - kUnusedBytes});
+    reservedBytes = bytes;
     reservedBase = base;
   }
   return spare;
@@ -66,7 +83,7 @@ std::size_t usedAddressBytes() { return usedBytes; }
 
 Extent addressSpace() {
   const CUdeviceptr base = reservedBase;
-  return {base, base == 0 ? 0 : kAddressBytes};
+  return {base, base == 0 ? 0 : reservedBytes.load()};
 }
 
 std::uint64_t takeMappingCalls() { return std::exchange(mappingCalls, 0); }
@@ -74,7 +91,8 @@ std::uint64_t takeMappingCalls() { return std::exchange(mappingCalls, 0); }
 Addresses::Addresses(std::size_t bytes) : extent_{0, roundUp(bytes, kPageBytes) + kPageBytes} {
   const std::optional<CUdeviceptr> address = spareAddresses().take(extent_.bytes);
   if (!address) {
-    say("cannot grant %s: all 8 TiB of addresses are in use", formatSize(bytes).c_str());
+    say("cannot grant %s: all %s of addresses are in use%s", formatSize(bytes).c_str(),
+        formatSize(reservedBytes).c_str(), reservedBytes < kMostAddressBytes ? " (raise ulimit -v)" : "");
     throw DriverError{CUDA_ERROR_OUT_OF_MEMORY};
   }
   extent_.address = *address;
@@ -121,6 +139,7 @@ bool Chunk::fill(const Accessors& accessors) {
   properties.location = source_.location;
   charge_ = source_.ledger.charge(source_.account, bytes_);
   try {
+    if (source_.pinnedIn != nullptr) return pin(), true;
     check(counted(driver().memCreate(&handle_, bytes_, &properties, 0)));
     mapping_ = std::make_unique<Mapping>(extent(), handle_, accessors);
     return true;
@@ -129,6 +148,14 @@ bool Chunk::fill(const Accessors& accessors) {
     if (error.code != CUDA_ERROR_OUT_OF_MEMORY) throw;
     return false;
   }
+}
+
+void Chunk::pin() {
+  const InContext scope(source_.pinnedIn);
+  const BesideCapture beside;
+  void* memory = nullptr;
+  check(counted(driver().memHostAlloc(&memory, bytes_, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)));
+  pinned_ = reinterpret_cast<std::uintptr_t>(memory);
 }
 
 void Chunk::release() {

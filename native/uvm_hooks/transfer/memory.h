@@ -67,6 +67,9 @@ class Chunk {
     CUmemLocation location;
     Ledger& ledger;
     Account account;
+    /// If set, it is plain pinned memory of this context, which has no handle. Freeing that would wait for the GPU,
+    /// so it stays until the context ends.
+    CUcontext pinnedIn = nullptr;
   };
 
   /// Null if the location is out of memory.
@@ -75,9 +78,11 @@ class Chunk {
   Chunk(const Chunk&) = delete;
   Chunk& operator=(const Chunk&) = delete;
 
-  [[nodiscard]] Extent extent() const { return {addresses_.base(), bytes_}; }
+  [[nodiscard]] Extent extent() const { return {pinned_ != 0 ? pinned_ : addresses_.base(), bytes_}; }
   [[nodiscard]] CUmemGenericAllocationHandle handle() const { return handle_; }
-  void allow(const Accessors& accessors) const { mapping_->allow(accessors); }
+  void allow(const Accessors& accessors) const {
+    if (pinned_ == 0) mapping_->allow(accessors);
+  }
 
   /// The memory can go and come back, while the address stays. `fill` is false if the location is out of memory.
   bool fill(const Accessors& accessors);
@@ -86,12 +91,14 @@ class Chunk {
 
  private:
   Chunk(Source source, std::size_t bytes) : source_(source), bytes_(bytes), addresses_(bytes) {}
+  void pin();
 
   Source source_;
   std::size_t bytes_;
   Addresses addresses_;
   CUmemGenericAllocationHandle handle_ = 0;
   std::unique_ptr<Mapping> mapping_;
+  CUdeviceptr pinned_ = 0;
   Charge charge_;
 };
 

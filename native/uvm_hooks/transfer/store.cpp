@@ -47,6 +47,7 @@ std::vector<Extent> Store::chunksOver(std::size_t limit) const {
 }
 
 void Store::shrinkTo(std::size_t limit) {
+  if (source_.pinnedIn != nullptr) return;
   for (std::size_t index = chunks_.size(); index-- > 0 && bytes_ > limit;) {
     if (!extents_.withdraw(chunks_[index]->extent())) continue;
     bytes_ -= chunks_[index]->extent().bytes;

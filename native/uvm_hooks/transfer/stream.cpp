@@ -1,6 +1,7 @@
 #include "transfer/stream.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/driver.h"
@@ -8,6 +9,8 @@
 
 namespace huvm {
 namespace {
+
+constexpr std::size_t kFewStreams = 8;
 
 int captures = 0;
 Stream* lastLegacy = nullptr;
@@ -19,14 +22,28 @@ std::deque<Stream>& allStreams() {
 
 }  // namespace
 
+std::size_t Fences::orderOf(Fence fence) { return fence.stream->order_; }
+
 void Fences::add(Fence fence) {
-  if (fence.serial <= fence.stream->passed_) return;
-  const auto same = std::ranges::find(fences_, fence.stream, &Fence::stream);
-  if (same == fences_.end()) {
-    fences_.push_back(fence);
-  } else {
+  const auto hasPassed = [](Fence one) { return one.serial <= one.stream->passed_; };
+  if (hasPassed(fence)) return;
+  Fence* same = std::ranges::lower_bound(fences_, orderOf(fence), {}, orderOf);
+  if (same != fences_.end() && same->stream == fence.stream) {
     same->serial = std::max(same->serial, fence.serial);
+    return;
   }
+  const auto place = same - fences_.begin();
+  fences_.push_back(fence);
+  std::rotate(fences_.begin() + place, fences_.end() - 1, fences_.end());
+  // Now and then is enough to keep the list in proportion to the streams that are busy.
+  if (std::has_single_bit(fences_.size() - 1)) {
+    fences_.truncate(std::remove_if(fences_.begin(), fences_.end(), hasPassed) - fences_.begin());
+  }
+}
+
+bool Fences::covers(Fence fence) const {
+  const Fence* same = std::ranges::lower_bound(fences_, orderOf(fence), {}, orderOf);
+  return same != fences_.end() && same->stream == fence.stream && same->serial >= fence.serial;
 }
 
 void Fences::add(const Fences& others) {
@@ -39,6 +56,12 @@ bool Fences::passed() const {
 
 bool Fences::poll() const {
   return std::ranges::all_of(fences_, [](Fence fence) { return fence.stream->poll(fence.serial); });
+}
+
+bool Fences::pollOthers(const Stream* stream) const {
+  return std::ranges::all_of(fences_, [&](Fence fence) {
+    return fence.stream == stream || fence.stream->lane_ || fence.stream->poll(fence.serial);
+  });
 }
 
 bool Fences::failed() const {
@@ -88,6 +111,7 @@ Stream& Stream::open(CUcontext context, CUstream handle) {
            (stream.context_ == nullptr || (stream.context_ == context && stream.poll(stream.enqueued_)));
   });
   Stream& stream = idle != streams.end() ? *idle : streams.emplace_back();
+  if (stream.order_ == 0) stream.order_ = streams.size();
   const InContext scope(context);
   check(driver().ctxGetDevice(&stream.device_));
   unsigned flags = 0;
@@ -233,8 +257,8 @@ bool Stream::wait(const Fences& fences) {
   bool forLane = false;
   for (const Fence fence : fences) {
     if (fence.stream == this || fence.serial <= fence.stream->passed_ || fence.stream->lost_) continue;
-    const auto known = std::ranges::find(waited_, fence.stream, &Fence::stream);
-    if (known != waited_.end() && known->serial >= fence.serial) continue;
+    // Otherwise each of many streams would wait for each of the others, however long ago that was done.
+    if (waited_.covers(fence) || (fences.fences_.size() > kFewStreams && fence.stream->poll(fence.serial))) continue;
     const CUevent event = *fence.stream->eventFor(fence.serial);
     const InContext scope(context_);
     const CUresult result = driver().streamWaitEvent(handle_, event, 0);

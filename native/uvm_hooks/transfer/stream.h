@@ -31,12 +31,16 @@ class Fences {
   void add(const Fences& others);
   [[nodiscard]] auto begin() const { return fences_.begin(); }
   [[nodiscard]] auto end() const { return fences_.end(); }
+  /// Whether they cannot pass before `fence` does.
+  [[nodiscard]] bool covers(Fence fence) const;
 
   /// Whether they are known to have passed.
   [[nodiscard]] bool passed() const;
   /// Asks the driver whether they have, and records the events that this takes. Work on a lost stream will never run,
   /// so it counts as passed.
   [[nodiscard]] bool poll() const;
+  /// The same for those of the job's other streams alone. Work on `stream` would come after the rest anyway.
+  [[nodiscard]] bool pollOthers(const Stream* stream) const;
   /// Whether some of the work was on a stream that has been lost, and may not have been done.
   [[nodiscard]] bool failed() const;
   /// Blocks this thread, without the lock, until they have passed. Releases the lock only if they have not.
@@ -45,6 +49,10 @@ class Fences {
   bool awaitFor(Clock::duration patience, Lock& lock) const;
 
  private:
+  friend class Stream;
+  static std::size_t orderOf(Fence fence);
+
+  /// In the order of their streams, of which a job may have thousands.
   ShortList<Fence, 2> fences_;
 };
 
@@ -114,6 +122,7 @@ class Stream {
   bool poll(std::uint64_t serial);
   void clear();
 
+  std::size_t order_ = 0;
   CUcontext context_ = nullptr;
   CUstream handle_ = nullptr;
   CUdevice device_ = 0;

@@ -40,7 +40,8 @@ Tiers::Tiers(const Card& card, Ledger& ledger, Journal& journal, Stopwatch& stop
       journal_(journal),
       stopwatch_(stopwatch),
       seals_(seals),
-      host_({card.host, ledger, Account::hostStore}, 8 * card.frameBytes, {card.device}),
+      host_({card.host, ledger, Account::hostStore, card.mapsHost ? nullptr : card.context}, 8 * card.frameBytes,
+            {card.device}),
       pcie_(Lanes::open(card.context)) {
   for (const DonorOffer& offer : card.donors) donors_.emplace_back(card, offer, ledger, stopwatch);
 }
@@ -220,8 +221,10 @@ bool Tiers::hostCanGive(std::size_t bytes) const {
   return bytes == 0 || config().hostMemory || bytes <= excess(availableHostBytes(), ledger_.hostLimit() / 8);
 }
 
-void Tiers::unpin(std::size_t neededBytes) {
-  if (host_.bytes() >= neededBytes + 8 * card_.frameBytes) host_.shrinkTo(host_.bytes() - 1);
+bool Tiers::unpin(std::size_t neededBytes) {
+  const std::size_t before = host_.bytes();
+  if (before >= neededBytes + 8 * card_.frameBytes) host_.shrinkTo(before - 1);
+  return host_.bytes() < before;
 }
 
 Fences Tiers::outboundCopies() const {

@@ -73,8 +73,8 @@ class Tiers {
   bool pin(std::size_t bytes);
   /// Other jobs pin too, and the kernel would rather kill one than refuse it.
   [[nodiscard]] bool hostCanGive(std::size_t bytes) const;
-  /// Gives an empty chunk of the host's back, if more than `neededBytes` would be left.
-  void unpin(std::size_t neededBytes);
+  /// Gives an empty chunk of the host's back, if more than `neededBytes` would be left. False if it gave none.
+  bool unpin(std::size_t neededBytes);
   /// Gives empty chunks of the host's back, so that something else of this size fits within the host limit.
   void makeWayOnHost(std::size_t bytes) { host_.shrinkTo(excess(ledger_.hostStoreLimit(), bytes)); }
   /// Passed once no copy to the host is under way. Mapping is twenty times slower until then.

@@ -1,0 +1,37 @@
+// A launch that names more than the card can hold must use some of it in place, in host memory. Those pieces get no
+// frame on the card, and the rest of the step is planned as usual.
+import { sum } from '../sum.js';
+import { cutIntoPieces } from './pieces.js';
+import type { Resources } from './resources.js';
+import type { Block, Step } from './step.js';
+
+/**
+ * The step without the last pieces of some blocks, so that no launch names more than `share` of the card, and with the
+ * time that using those pieces over the link takes. Nothing, if no launch does.
+ */
+export function leaveInPlace(step: Step, { frames, frameBytes, hostRate }: Resources, share: number): Step | undefined {
+  const seconds = [...step.seconds];
+  const blocks = step.blocks.map((block) => ({ ...block }));
+  const named = seconds.map((): Block[] => []);
+  for (const block of blocks) for (const use of block.uses) named[use % seconds.length].push(block);
+
+  /** Gives the bytes that are cut off. */
+  const shorten = (block: Block, wanted: number): number => {
+    const pieces = cutIntoPieces(block.bytes, (block.offset ??= 0), frameBytes);
+    let bytes = 0;
+    for (const { begin, end } of pieces.reverse()) if (bytes < wanted) bytes += end - begin;
+    block.bytes -= bytes;
+    for (const use of block.uses) seconds[use % seconds.length] += bytes / hostRate;
+    return bytes;
+  };
+  let isShortened = false;
+  for (const together of named) {
+    let excess = sum(together, ({ bytes }) => bytes) - share * frames * frameBytes;
+    if (excess <= 0) continue;
+    isShortened = true;
+    // Each use of a piece that is in place costs a trip.
+    together.sort((a, b) => a.uses.length - b.uses.length || b.bytes - a.bytes);
+    for (const block of together) if (excess > 0) excess -= shorten(block, excess);
+  }
+  return isShortened ? { seconds, blocks } : undefined;
+}
