@@ -8,6 +8,7 @@ import { traceWorkload } from '../workloads.js';
 import { atLeast, atMost, failed, type Finding, holds, note, round } from '../findings.js';
 import { kernels } from './kernels.js';
 import type { Lab, Script } from './lab.js';
+import { REAL_JOB_CHECKS } from './real-jobs.js';
 import { REVOKE } from './revoke.js';
 import { DRIVER_SLACK_BYTES, driverBytesOf, parseHexFloat, sameLosses, type Run } from './run.js';
 import { SHARE } from './share.js';
@@ -230,6 +231,7 @@ export const CHECKS: Record<string, Check> = {
       holds(`bytes go from the host to donors (${formatSize(run.stagedBytes)})`, run.stagedBytes > 0),
     ]),
   ],
+  ...REAL_JOB_CHECKS,
   revoke: (lab) => [steered(lab, 'revoke', REVOKE)],
   share: (lab) => [steered(lab, 'share', SHARE)],
   suspend: (lab) => [steered(lab, 'suspend', SUSPEND)],

@@ -205,7 +205,8 @@ export class Lab {
   private jobFor({ name, spec, peak, budgetBytes: gpuMemory }: Part): Job {
     const [file, ...words] = JOBS[spec.job];
     const paths = ['gpu-check/wait_turn.py', `jobs/${file}`].map((path) => join(packageRoot, 'bench', path));
-    const job = { command: [this.options.python, ...paths, ...words, ...spec.flags], env: spec.env };
+    const prelude = spec.expandable ? [join(packageRoot, 'bench/gpu-check/expandable.py'), spec.expandable] : [];
+    const job = { command: [this.options.python, ...prelude, ...paths, ...words, ...spec.flags], env: spec.env };
     if (spec.native) return job;
     if (spec.crowded) {
       return { ...job, command: [process.execPath, script('src/cli/main.js'), 'run', '--', ...job.command] };

@@ -15,6 +15,8 @@ export interface Run {
   losses: string[];
   /** Of the model and the optimizer in the end, if the script was asked for it. */
   digest?: string;
+  /** The size of the weights, their gradients and the optimizer's state, if the script said. */
+  stateBytes?: number;
   stepsMs: number[];
   /** The mean of the steady steps. */
   stepMs: number;
@@ -45,6 +47,7 @@ const steadySteps = (steps: number): number => Math.min(steps - 2, 6 * Math.max(
 export function summarize({ failure, lines, stderr, recording }: Outcome): Omit<Run, 'name' | 'cardBytes'> {
   const steps = lines.filter((line) => line.startsWith('{"step"')).map((line) => JSON.parse(line) as StepLine);
   const stepsMs = steps.map(({ ms }) => ms);
+  const state = lines.find((line) => line.startsWith('{"stateBytes"'));
   const records = recording?.records ?? [];
   const staged = records
     .filter((record) => record.type === 'copy')
@@ -55,6 +58,7 @@ export function summarize({ failure, lines, stderr, recording }: Outcome): Omit<
     stderr: stderr.slice(-KEPT_LOG_LENGTH),
     losses: steps.map(({ loss }) => loss),
     digest: lines.find((line) => line.startsWith('{"digest"')),
+    ...(state && (JSON.parse(state) as Pick<Run, 'stateBytes'>)),
     stepsMs,
     stepMs: mean(stepsMs.slice(-steadySteps(steps.length))),
     heldBytes: steps.at(-1)?.heldBytes ?? 0,

@@ -15,6 +15,17 @@ export const JOBS: Record<string, string[]> = {
   'bert-random': ['text.py', 'bert', '--random-lengths', '--steps=36'],
   'resnet50-epochs': ['epochs.py', '--steps=72'],
   experts: ['text.py', 'experts', '--steps=40'],
+  lora: ['finetune.py', 'lora', '--steps=34'],
+  finetune: ['finetune.py', 'full', '--steps=40'],
+  'mixtral-loop': ['text.py', 'experts-loop', '--batch=5', '--steps=40'],
+  'mixtral-grouped': ['text.py', 'experts', '--batch=5', '--steps=40'],
+  maskrcnn: ['detection.py', '--steps=40'],
+  convnext: ['convnext.py', '--steps=50'],
+  rollouts: ['rollouts.py', '--steps=30'],
+  generate: ['generation.py', '--steps=144'],
+  fsdp: ['sharded.py', '--steps=40'],
+  'gpt-compiled': ['compiled.py', '--steps=40'],
+  flax: ['jitted.py', '--steps=20'],
   tiny: ['tiny.py', '--steps=20'],
 };
 
@@ -27,6 +38,9 @@ export const REFERENCE_STEPS = 64;
 export const nativeOf = (job: string): string =>
   job === 'resnet101' ? `resnet101:native:--steps=${REFERENCE_STEPS}` : `${job}:native`;
 
+/** Who turns on PyTorch's expandable segments. All but the shell are played by expandable.py. */
+export const EXPANDABLE_WAYS = ['shell', 'before-import', 'after-import', 'library'] as const;
+
 export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loopback. Jobs: ${Object.keys(JOBS).join(', ')}.
   native            no hook
   record            no pressure, timed; writes JOB.trace.gz, which gives the job's peak and bound
@@ -36,6 +50,7 @@ export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loop
   ${POLICIES.join(', ')}
   loopback          a loopback peer with room for all overflow; loopback=1g,1g gives their sizes
   keep              --allocator keep
+  expandable=WAY    expandable_segments, set by: ${EXPANDABLE_WAYS.join(', ')}
   remake            --recompute auto; other runs have it off
   untimed           may share the GPU with other such runs
   unheard           keep none of the hook's records, which a long run has too many of
@@ -62,6 +77,7 @@ export interface Spec extends Partial<Record<(typeof SWITCHES)[number], boolean>
   oversubscription?: number;
   policy?: Policy;
   loopback?: number[] | 'roomy';
+  expandable?: (typeof EXPANDABLE_WAYS)[number];
   env: Record<string, string>;
   flags: string[];
 }
@@ -74,8 +90,11 @@ export function parseSpec(text: string): Spec {
     const [name, value] = setting.split(/=(.*)/);
     const on = SWITCHES.find((known) => known === setting);
     const policy = POLICIES.find((known) => known === setting);
+    const way = EXPANDABLE_WAYS.find((known) => `expandable=${known}` === setting);
     if (on) spec[on] = true;
     else if (policy) spec.policy = policy;
+    else if (way === 'shell') spec.env.PYTORCH_CUDA_ALLOC_CONF = 'expandable_segments:True';
+    else if (way) spec.expandable = way;
     else if (Number(setting) > 0) spec.oversubscription = Number(setting);
     else if (name === 'loopback') spec.loopback = value ? value.split(',').map(parseSize) : 'roomy';
     else if (setting.startsWith('--')) spec.flags.push(setting);

@@ -14,8 +14,9 @@ def main() -> None:
     script = sys.argv[0]
     sys.path.insert(0, str(Path(script).parent))
     runpy.run_path(script)
-    # Optimizers import this at their first use.
-    importlib.import_module("torch._dynamo")
+    # PyTorch's optimizers import this at their first use.
+    if "torch" in sys.modules:
+        importlib.import_module("torch._dynamo")
     print("ready", flush=True)
     if sys.stdin.readline():
         runpy.run_path(script, run_name="__main__")

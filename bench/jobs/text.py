@@ -1,10 +1,9 @@
 """Trains a language model on random tokens, with AdamW."""
 
-import os
 import random
 
 import torch
-from training import build, option_parser, train
+from training import build, option_parser, train, use_deterministic_algorithms
 from transformers import (
     BertConfig,
     BertForMaskedLM,
@@ -39,8 +38,8 @@ def bert() -> torch.nn.Module:
     return BertForMaskedLM(config)
 
 
-def experts() -> torch.nn.Module:
-    """A small Mixtral. Its products go through `grouped_mm`, which builds a table of pointers for each launch."""
+def experts(implementation: str = "grouped_mm") -> torch.nn.Module:
+    """A small Mixtral. `grouped_mm` builds a table of pointers for each launch, and `eager` loops over the experts."""
     config = MixtralConfig(
         num_hidden_layers=8,
         hidden_size=1024,
@@ -48,7 +47,7 @@ def experts() -> torch.nn.Module:
         num_attention_heads=16,
         num_key_value_heads=4,
         use_cache=False,
-        experts_implementation="grouped_mm",
+        experts_implementation=implementation,
     )
     return MixtralForCausalLM(config).to(torch.bfloat16)
 
@@ -59,6 +58,7 @@ MODELS = {
     "llama": (llama, 4, [2048]),
     "bert": (bert, 32, [512, 384, 448, 320, 512, 416]),
     "experts": (experts, 8, [1024]),
+    "experts-loop": (lambda: experts("eager"), 8, [1024]),
 }
 
 
@@ -68,10 +68,7 @@ def main() -> None:
     parser.add_argument("--random-lengths", action="store_true", help="draw each length, from 5/8 of the longest up")
     options = parser.parse_args()
 
-    if options.deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True)
-        torch.utils.deterministic.fill_uninitialized_memory = False
+    use_deterministic_algorithms(options)
     make, batch, lengths = MODELS[options.model]
     model = build(options, make).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
