@@ -14,6 +14,16 @@ export interface Case {
   inPlace?: boolean;
   /** Its run under huvm has the card to itself, so that NVML's figure is its own. */
   alone?: boolean;
+  /** Its native runs have the card to themselves too, since it reads how much of the card is free. */
+  nativesAlone?: boolean;
+  /** It is about something other than paging, so it need not exceed its budget or be evicted. */
+  anyPaging?: boolean;
+  /** Blocks must be remade, or it would show nothing. */
+  remakes?: boolean;
+  /** The limit for its best step under huvm. */
+  maxStepMs?: number;
+  /** It may fail under huvm, if huvm then ends with a line that has these words. */
+  orAdvises?: string;
   /** huvm must stop it, and name this kernel. */
   stopsAt?: string;
   /** It prints the outcomes of tests, instead of results. */
@@ -37,6 +47,24 @@ const JAX = {
 };
 const SUITE: Partial<Case> = { suite: true, hook: { gpuMemory: 64 * MiB, blockThreshold: 16, reportMemory: 8 * GiB } };
 
+const REMAKING: Partial<Case> = { hook: { recompute: 'auto' }, remakes: true };
+const OR_KEEP: Partial<Case> = { orAdvises: '--allocator keep' };
+
+const ranks = (count: number): Partial<Case> => ({
+  launcher: ['-m', 'torch.distributed.run', '--standalone', '--local-addr=127.0.0.1', `--nproc-per-node=${count}`],
+  env: { NCCL_SOCKET_IFNAME: 'lo', GLOO_SOCKET_IFNAME: 'lo' },
+});
+/** The ranks share one budget. */
+const TWO_RANKS: Partial<Case> = { ...ranks(2), hook: { gpuMemory: 768 * MiB } };
+
+const quirk = (what: string, program: string): Case => row(`remaking, with ${what}`, program, REMAKING);
+
+const lateSetting = (setting: string): Case =>
+  row(`\`${setting}\`, set after \`import torch\``, `torch_late_setting.py ${setting}`, {
+    ...OR_KEEP,
+    anyPaging: true,
+  });
+
 const opInfo = (part: number, parts: number): Case =>
   row(`PyTorch's OpInfo samples, part ${part}`, 'shipped_tests.py pytorch', {
     ...SUITE,
@@ -51,10 +79,25 @@ export const CASES: Record<string, Case> = {
   'reduce-overhead': row('`mode="reduce-overhead"`, `--allocator keep`', 'torch_launches.py reduce_overhead', KEEP),
   trainer: row('the Hugging Face Trainer', 'hugging_face.py trainer'),
   generate: row('`generate()`, with weights beyond the budget', 'hugging_face.py generate'),
-  ddp: row('`torchrun`, DistributedDataParallel over NCCL, one rank', 'torch_launches.py ddp', {
-    launcher: ['-m', 'torch.distributed.run', '--standalone', '--local-addr=127.0.0.1', '--nproc-per-node=1'],
-    env: { NCCL_SOCKET_IFNAME: 'lo' },
+  ddp: row('`torchrun`, DistributedDataParallel over NCCL, one rank', 'torch_launches.py ddp', ranks(1)),
+  'ddp-two': row('DistributedDataParallel, two NCCL ranks on one card', 'torch_ranks.py ddp', TWO_RANKS),
+  'fsdp-two': row('FSDP2, two NCCL ranks on one card', 'torch_ranks.py fsdp', TWO_RANKS),
+  // Whether anything is remade between collectives is the planner's choice.
+  'remake-ranks': row('two NCCL ranks, `--recompute auto`', 'torch_ranks.py ddp', {
+    ...TWO_RANKS,
+    hook: { ...TWO_RANKS.hook, recompute: 'auto' },
   }),
+  'remake-zero-rate': quirk('a learning rate of 0 for 20 steps', 'torch_quirks.py zero_rate'),
+  'remake-skips': quirk('a loss scaler that skips steps', 'torch_quirks.py skipped_steps'),
+  'remake-early-steps': quirk('an optimizer that steps in the backward pass', 'torch_quirks.py step_in_backward'),
+  'remake-dropout': quirk('dropout', 'torch_quirks.py dropout'),
+  'remake-batch-norm': quirk('batch norm', 'torch_quirks.py batch_norm'),
+  'remake-index-add': quirk('`index_add_` in the forward pass', 'torch_quirks.py index_add'),
+  'remake-part-filled': quirk('a `torch.empty` that is filled in part', 'torch_quirks.py part_filled'),
+  'remake-retain-graph': quirk('`retain_graph` and two backward passes', 'torch_quirks.py retain_graph'),
+  'remake-exception': quirk('an exception in mid-step that is caught', 'torch_quirks.py caught_exception'),
+  'remake-count-device': quirk('a kernel that counts in a `__device__` variable', 'torch_counters.py in_variable'),
+  'remake-count-pinned': quirk('a kernel that counts in pinned memory', 'torch_counters.py in_pinned_memory'),
   jax: row('a JAX training loop', 'jax_training.py', { env: JAX }),
   auto: row('PyTorch, `--allocator auto`', 'torch_kernels.py plain'),
   keep: row('PyTorch, `--allocator keep`', 'torch_kernels.py plain', KEEP),
@@ -78,6 +121,24 @@ export const CASES: Record<string, Case> = {
   'side-stream': row('a prefetching side stream', 'torch_loops.py side_stream'),
   resume: row('`torch.save`, and resuming', 'torch_loops.py resume'),
   'out-of-memory': row('catching an out-of-memory error', 'torch_loops.py out_of_memory'),
+  'memory-cap': row('`set_per_process_memory_fraction`, for 3 GiB', 'torch_memory.py capped'),
+  'memory-fraction': row('the same, for 0.95 of the card', 'torch_memory.py most_of_the_card'),
+  'graph-pool': row('twelve graphs that share a pool', 'torch_memory.py shared_pool', { anyPaging: true }),
+  'small-tensors': row('small tensors that outlive their neighbours', 'torch_memory.py fragments', { anyPaging: true }),
+  'free-memory': row('`mem_get_info` while tensors are freed', 'torch_memory.py freeing', {
+    alone: true,
+    nativesAlone: true,
+  }),
+  'late-backend': lateSetting('backend:native'),
+  'late-expandable': lateSetting('expandable_segments:True'),
+  'late-split-size': lateSetting('max_split_size_mb:128'),
+  pluggable: row('`CUDAPluggableAllocator`', 'torch_allocator.py pluggable', OR_KEEP),
+  'record-stream': row("`record_stream` on CuPy's memory", 'torch_allocator.py borrowed', OR_KEEP),
+  profiler: row("the profiler's kernels and memory", 'torch_allocator.py profiled', OR_KEEP),
+  'cupy-pool': row("the use and the limit of CuPy's stream-ordered pool", 'cupy_pool.py'),
+  'jax-limit': row("JAX's `memory_stats`", 'jax_statistics.py', { env: JAX }),
+  // Moving all of its memory out and back takes a tenth of this.
+  'batched-copies': row('`cudaMemcpyBatchAsync` of scattered pages', 'batched_copies.cu', { maxStepMs: 500 }),
   triton: row('Triton, with pointers', 'triton_kernels.py pointers'),
   'triton-host': row('Triton, with tensor descriptors from the host', 'triton_kernels.py host_descriptors'),
   'triton-device': row('Triton, with tensor descriptors made on the GPU', 'triton_kernels.py device_descriptors'),

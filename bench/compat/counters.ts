@@ -11,11 +11,12 @@ export interface Counters {
   evictedBytes: number;
   hostBytes: number;
   faults: number;
+  remadeBytes: number;
 }
 
 /** Listens at `path` while `use` runs, and keeps the counters up to date. */
 export async function withCounters<T>(path: string, use: (counters: Counters) => Promise<T>): Promise<T> {
-  const most: Counters = { peakBytes: 0, evictedBytes: 0, hostBytes: 0, faults: 0 };
+  const most: Counters = { peakBytes: 0, evictedBytes: 0, hostBytes: 0, faults: 0, remadeBytes: 0 };
   async function hear(socket: Socket): Promise<void> {
     for await (const body of readBodies(socket)) {
       const message = decodeHookMessage(body);

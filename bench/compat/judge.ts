@@ -3,7 +3,7 @@ import { MiB } from '../../src/sizes.js';
 import { atLeast, atMost, failed, type Finding, holds } from '../findings.js';
 import type { Outcome } from '../testbed.js';
 import { budgetOf, type Case } from './cases.js';
-import { missingFor, type Result, resultsOf, testsOf } from './output.js';
+import { bestStepMs, missingFor, type Result, resultsOf, testsOf } from './output.js';
 import type { PagedRun } from './runner.js';
 
 export interface Judgement {
@@ -61,12 +61,14 @@ function compareTests(paged: Outcome, natives: Outcome[]): Judgement {
 }
 
 function paging(row: Case, { counters, cardBytes = 0 }: PagedRun): Finding[] {
+  if (row.anyPaging) return [];
   const budget = budgetOf(row);
   const findings = [
     atLeast('peak / budget', counters.peakBytes / budget, MIN_OVERSUBSCRIPTION),
     row.inPlace
       ? atLeast('MiB held on the host', counters.hostBytes / MiB, 1)
       : atLeast('MiB evicted', counters.evictedBytes / MiB, 1),
+    ...(row.remakes ? [atLeast('MiB remade', counters.remadeBytes / MiB, 1)] : []),
   ];
   if (!row.alone) return findings;
   return [...findings, atMost('MiB on the card, by NVML', cardBytes / MiB || NaN, (budget + DRIVER_BYTES) / MiB)];
@@ -82,13 +84,23 @@ function stopped(kernel: string, { failure = 'ended well', stderr }: Outcome): J
   };
 }
 
+/** Only huvm's lines after the job's own last line count, since it may have given the same advice at the start. */
+function endsWithAdvice(advice: string, { stderr }: Outcome): boolean {
+  const lines = stderr.trim().split('\n');
+  return lines.slice(1 + lines.findLastIndex((line) => !line.startsWith('huvm'))).some((line) => line.includes(advice));
+}
+
 export function judge(row: Case, paged: PagedRun, natives: Outcome[]): Judgement {
   if (row.stopsAt) return stopped(row.stopsAt, paged);
   const missing = missingFor(natives[0]);
   if (missing) return { verdict: `skipped: ${missing} is not installed`, findings: [] };
   const broken = natives.find(({ failure }) => failure);
   if (broken) return { verdict: '', findings: [failed(`natively it ${broken.failure}`)] };
+  if (paged.failure && row.orAdvises && endsWithAdvice(row.orAdvises, paged)) {
+    return { verdict: `fails, and huvm names \`${row.orAdvises}\``, findings: [] };
+  }
   if (paged.failure) return { verdict: '', findings: [failed(`under huvm it ${paged.failure}`)] };
   const { verdict, findings } = (row.suite ? compareTests : compareResults)(paged, natives);
-  return { verdict, findings: [...findings, ...paging(row, paged)] };
+  const speed = row.maxStepMs ? [atMost('ms a step', bestStepMs(paged) ?? NaN, row.maxStepMs)] : [];
+  return { verdict, findings: [...findings, ...paging(row, paged), ...speed] };
 }

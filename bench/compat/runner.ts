@@ -61,7 +61,10 @@ export class Runner {
   /** Two runs, which cases of the same program share. */
   async natives(row: Case): Promise<Run[]> {
     const job = await this.jobFor(row);
-    const run = (): Promise<Run> => this.sideBySide((signal) => execute({ ...job, signal }));
+    const run = (): Promise<Run> =>
+      row.nativesAlone
+        ? Testbed.with({}, (testbed) => this.alone(testbed, job))
+        : this.sideBySide((signal) => execute({ ...job, signal }));
     return remember(this.nativeRuns, JSON.stringify(job), () => Promise.all([run(), run()]));
   }
 

@@ -65,6 +65,22 @@ test('a hidden pointer must be stopped, and by name', () => {
   expect(faults(undefined, '')).toBe(2);
 });
 
+test('a case about remaking fails unless something was remade', () => {
+  const faults = (remadeBytes: number) => {
+    const paged = { ...results(1), counters: { ...counters, remadeBytes } };
+    return faultsOf(judge(CASES['remake-dropout'], paged, [results(1), results(1)]));
+  };
+  expect([faults(0), faults(GiB)]).toEqual([['MiB remade'], []]);
+});
+
+test('a case that may fail must end with the advice, and not only start with it', () => {
+  const advice = 'huvm: try --allocator keep';
+  const faults = (stderr: string) =>
+    faultsOf(judge(CASES.profiler, run([], { failure: 'exited', stderr }), [results(1), results(1)])).length;
+  expect(faults(`AssertionError\n${advice}\nhuvm: peak 1 GiB\n`)).toBe(0);
+  expect(faults(`${advice}\nAssertionError\nhuvm: peak 1 GiB\n`)).toBe(1);
+});
+
 test('a shipped test whose outcome differs is named, unless it differs natively too', () => {
   const tests = (...failing: number[]) =>
     run(Array.from({ length: 12 }, (_, at) => `test ${failing.includes(at) ? 'failed' : 'passed'} t${at}`));
