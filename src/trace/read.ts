@@ -1,10 +1,12 @@
-import { closeSync, openSync, readSync } from 'node:fs';
-import { gunzipSync } from 'node:zlib';
 import { messageOf, UserError } from '../errors.js';
 import { formatSize, GiB, MiB } from '../sizes.js';
+import { type Text, withText } from './text.js';
 import { type Trace, TRACE_VERSION, type TraceEvent, type TraceLaunch } from './trace.js';
 
-export const MAX_TRACE_BYTES = 256 * MiB;
+export { MAX_TRACE_BYTES } from './text.js';
+
+/** Events take ten times the memory of their text, so a longer one is checked before any is kept. */
+const LONG_TEXT_LENGTH = 16 * MiB;
 const MAX_LINE_LENGTH = 4 * MiB;
 const MAX_ALLOCATION_BYTES = 1024 * GiB;
 const MAX_STREAMS = 4096;
@@ -17,6 +19,8 @@ const FORMS = new Map([
   ['mark', 'mark step|repeat'],
 ]);
 const SINCE_VERSION_2 = ' WRITES once|again';
+
+const fieldsOf = (content: string): string[] => content.split(/\s+/);
 
 const quote = (text: string): string => JSON.stringify(text.length > 40 ? `${text.slice(0, 40)}...` : text);
 
@@ -77,13 +81,16 @@ function parseFields(fields: string[], version: number): TraceEvent | { type: 'r
   return { type: 'alloc', stream, id, bytes: integer(fields[3], 'the size', MAX_ALLOCATION_BYTES) };
 }
 
-/** Collects events, and refuses those that could not be replayed. */
+/** Refuses events that could not be replayed, and adds the others to `trace`, if there is one. */
 class Collector {
-  readonly trace: Trace = { setup: [], repeat: [] };
   /** The line of each live allocation. */
   readonly live = new Map<number, number>();
   repeatLine = Infinity;
+  /** Whether the last section so far has a launch. */
+  hasLaunch = false;
   private readonly streams = new Set<number>();
+
+  constructor(private readonly trace?: Trace) {}
 
   add(event: ReturnType<typeof parseFields>, line: number): void {
     const repeating = line > this.repeatLine;
@@ -91,6 +98,7 @@ class Collector {
       case 'repeat':
         if (repeating) throw new UserError(`"mark repeat" was given on line ${this.repeatLine} already`);
         this.repeatLine = line;
+        this.hasLaunch = false;
         return;
       case 'alloc':
         if (this.live.has(event.id)) throw new UserError(`allocation ${event.id} is live already`);
@@ -104,13 +112,14 @@ class Collector {
         break;
       case 'launch':
         for (const id of event.names) this.lineOf(id);
+        this.hasLaunch = true;
         break;
       case 'step':
     }
     if (event.type !== 'step' && this.streams.add(event.stream).size > MAX_STREAMS) {
       throw new UserError(`the trace is over the limit of ${MAX_STREAMS} streams`);
     }
-    (repeating ? this.trace.repeat : this.trace.setup).push(event);
+    (repeating ? this.trace?.repeat : this.trace?.setup)?.push(event);
   }
 
   private lineOf(id: number): number {
@@ -120,65 +129,78 @@ class Collector {
   }
 }
 
-/** `file` is for messages only. */
-export function parseTrace(text: string, file: string): Trace {
-  const collector = new Collector();
+/** Calls `take` with each line that holds an event. A refusal gets the file and the line's number. */
+function forEachEvent(text: Text, file: string, take: (content: string, version: number, line: number) => void): void {
   let line = 0;
   let version: number | undefined;
-  for (const [raw] of text.matchAll(/[^\r\n]*(?:\r\n?|\n|$)/g)) {
+  function read(raw: string): void {
     line++;
     const content = raw.trim();
-    if (content === '' || content.startsWith('#')) continue;
-    try {
-      if (content.length > MAX_LINE_LENGTH)
+    if (raw === '' || content.startsWith('#')) return;
+    atLine(file, line, () => {
+      if (raw.length > MAX_LINE_LENGTH) {
         throw new UserError(`the line is over the limit of ${formatSize(MAX_LINE_LENGTH)}`);
-      const fields = content.split(/\s+/);
-      if (version === undefined && fields[0].toLowerCase() === 'version') version = parseVersion(fields);
-      else collector.add(parseFields(fields, (version ??= 1)), line);
-    } catch (error) {
-      throw new UserError(`${file}:${line}: ${messageOf(error)}`, { cause: error });
-    }
+      }
+      if (version === undefined && /^version(\s|$)/i.test(content)) version = parseVersion(fieldsOf(content));
+      else if (content !== '') take(content, (version ??= 1), line);
+    });
   }
-  const { trace, live, repeatLine } = collector;
+
+  let rest = '';
+  let endedInReturn = false;
+  for (const piece of text()) {
+    if (piece === '') continue;
+    const lines: string[] = piece.slice(Number(endedInReturn && piece[0] === '\n')).split(/\r\n?|\n/);
+    endedInReturn = piece.endsWith('\r');
+    // Past the limit, only a line's start matters: it is a comment, or it is refused.
+    lines[0] = rest.length > MAX_LINE_LENGTH ? rest : rest + lines[0];
+    rest = lines.pop() ?? '';
+    lines.forEach(read);
+  }
+  read(rest);
+}
+
+function atLine(file: string, line: number, read: () => unknown): void {
+  try {
+    read();
+  } catch (error) {
+    throw new UserError(`${file}:${line}: ${messageOf(error)}`, { cause: error });
+  }
+}
+
+/** Goes through all of the events, and keeps them only if there is a `trace` for them. */
+function collect(text: Text, file: string, trace?: Trace): void {
+  const collector = new Collector(trace);
+  forEachEvent(text, file, (content, version, line) => collector.add(parseFields(fieldsOf(content), version), line));
+  const { live, repeatLine, hasLaunch } = collector;
   for (const [id, madeOn] of live) {
     if (madeOn > repeatLine) throw new UserError(`${file}:${madeOn}: the repeat section never frees allocation ${id}`);
   }
-  const repeats = repeatLine < Infinity;
-  if (!(repeats ? trace.repeat : trace.setup).some((event) => event.type === 'launch')) {
-    throw new UserError(
-      `${repeats ? `${file}:${repeatLine}: the repeat section` : `${file}: the trace`} has no launch`,
-    );
+  if (hasLaunch) return;
+  const section = repeatLine < Infinity ? `${file}:${repeatLine}: the repeat section` : `${file}: the trace`;
+  throw new UserError(`${section} has no launch`);
+}
+
+/** A file that was cut short is the usual damage, and it shows in the last line, with no need to parse the others. */
+function checkEnd(text: Text, file: string): void {
+  let [content, version, line] = ['mark step', 1, 0];
+  forEachEvent(text, file, (...last) => ([content, version, line] = last));
+  atLine(file, line, () => parseFields(fieldsOf(content), version));
+}
+
+function parse(text: Text, file: string): Trace {
+  let length = 0;
+  for (const piece of text()) length += piece.length;
+  if (length > LONG_TEXT_LENGTH) {
+    checkEnd(text, file);
+    collect(text, file);
   }
+  const trace: Trace = { setup: [], repeat: [] };
+  collect(text, file, trace);
   return trace;
 }
 
-/** Reads in pieces, since a pipe does not tell its size. */
-function readBounded(file: string): Buffer {
-  const descriptor = openSync(file, 'r');
-  try {
-    const piece = Buffer.alloc(MiB);
-    const pieces: Buffer[] = [];
-    for (let total = 0; total <= MAX_TRACE_BYTES;) {
-      const bytes = readSync(descriptor, piece);
-      if (bytes === 0) return Buffer.concat(pieces);
-      pieces.push(Buffer.from(piece.subarray(0, bytes)));
-      total += bytes;
-    }
-    throw new RangeError();
-  } finally {
-    closeSync(descriptor);
-  }
-}
+/** `file` is for messages only. */
+export const parseTrace = (text: string, file: string): Trace => parse(() => [text], file);
 
-function readText(file: string): string {
-  try {
-    let bytes = readBounded(file);
-    if (bytes[0] === 0x1f && bytes[1] === 0x8b) bytes = gunzipSync(bytes, { maxOutputLength: MAX_TRACE_BYTES });
-    return new TextDecoder(bytes[0] === 0xff ? 'utf-16le' : bytes[0] === 0xfe ? 'utf-16be' : 'utf-8').decode(bytes);
-  } catch (error) {
-    const cause = error instanceof RangeError ? `it is over the limit of ${formatSize(MAX_TRACE_BYTES)}` : error;
-    throw new UserError(`${file}: cannot read the trace: ${messageOf(cause)}`, { cause: error });
-  }
-}
-
-export const readTrace = (file: string): Trace => parseTrace(readText(file), file);
+export const readTrace = (file: string): Trace => withText(file, (text) => parse(text, file));

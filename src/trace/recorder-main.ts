@@ -10,6 +10,7 @@ import { traceOf } from './from-records.js';
 import type { RecorderOptions } from './recorder-process.js';
 import { listenForHooks, MAX_RECORDING_BYTES, type Recording } from './recording.js';
 import { writeTimeline } from './timeline.js';
+import { countLaunches } from './trace.js';
 import { writeTrace } from './write.js';
 
 const POLL_MS = 50;
@@ -19,6 +20,8 @@ const jobStart = startTimeOf(jobPid);
 let written = 0;
 
 function write(recording: Recording, index: number): void {
+  // Such a trace could not be replayed, and must not take the place of one that can.
+  if (countLaunches(recording.records) === 0) return;
   const suffix = index > 0 ? `.${index}` : '';
   if (recording.truncated) console.error(`huvm: only the first ${formatSize(MAX_RECORDING_BYTES)} of records are kept`);
   if (record) writeTrace(record + suffix, traceOf(recording.records), recording.hello.command);
@@ -34,7 +37,7 @@ try {
   closeSync(3);
   while (isRunning(jobPid, jobStart)) await setTimeout(POLL_MS);
   await close();
-  if (written === 0) console.error('huvm: nothing was recorded, since the job allocated no GPU memory');
+  if (written === 0) console.error('huvm: nothing was recorded, since the job allocated no GPU memory, or used none');
 } catch (error) {
   console.error(`huvm: cannot record the job: ${messageOf(error)}`);
   process.exitCode = 1;

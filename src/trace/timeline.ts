@@ -1,7 +1,7 @@
 // Writes a recording in the JSON trace format that Perfetto (ui.perfetto.dev) opens.
-import { writeFileSync } from 'node:fs';
 import { CARD, FIRST_DONOR, HOST, type LaunchRecord, type Place } from '../protocol/records.js';
 import { formatSize } from '../sizes.js';
+import { writeWhole } from './output.js';
 import type { Recording } from './recording.js';
 
 /** Something on a track. Without a duration it is an instant. */
@@ -86,5 +86,5 @@ export function timelineOf(recording: Recording): object[] {
 }
 
 export function writeTimeline(file: string, recording: Recording): void {
-  writeFileSync(file, JSON.stringify({ traceEvents: timelineOf(recording) }));
+  writeWhole(file, JSON.stringify({ traceEvents: timelineOf(recording) }));
 }

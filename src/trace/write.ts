@@ -1,5 +1,5 @@
-import { writeFileSync } from 'node:fs';
 import { gzipSync } from 'node:zlib';
+import { writeWhole } from './output.js';
 import { type Trace, TRACE_VERSION, type TraceEvent } from './trace.js';
 
 /** Mangled names run to thousands of characters, and a trace repeats them on every line. */
@@ -36,5 +36,5 @@ export function formatTrace({ setup, repeat }: Trace, comment: string): string {
 /** A name that ends in .gz, or in that and a process's suffix, is gzipped. */
 export function writeTrace(file: string, trace: Trace, comment: string): void {
   const text = formatTrace(trace, comment);
-  writeFileSync(file, /\.gz(\.\d+)?$/.test(file) ? gzipSync(text) : text);
+  writeWhole(file, /\.gz(\.\d+)?$/.test(file) ? gzipSync(text) : text);
 }

@@ -1,9 +1,11 @@
+import { spawn, spawnSync } from 'node:child_process';
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { afterAll, expect, test } from 'vitest';
+import { replayerCommand } from '../../bench/workloads.js';
 import { UserError } from '../../src/errors.js';
 import { MAX_TRACE_BYTES, parseTrace, readTrace } from '../../src/trace/read.js';
 import { writeTrace } from '../../src/trace/write.js';
@@ -88,6 +90,26 @@ test('a file that is missing, cut short or too large is refused', () => {
   const sixteenth = gzipSync(Buffer.alloc(MAX_TRACE_BYTES / 16));
   expect(() => read(Buffer.concat(Array(17).fill(sixteenth)))).toThrow(/over the limit of 256 MiB/);
   expect(() => read(`\n${'a '.repeat(3e6)}`)).toThrow('a.trace:2: the line is over the limit of 4 MiB');
+});
+
+test('a long trace whose last line is cut is refused in a heap too small for its events', () => {
+  const lines = gzipSync('launch 0 - kernel 1\r\n'.repeat(100_000));
+  const file = join(folder, 'long.trace.gz');
+  writeFileSync(file, Buffer.concat([...Array(20).fill(lines), gzipSync('launch 0 - ker')]));
+  const [node, ...replayer] = replayerCommand(file);
+  expect(spawnSync(node, ['--max-old-space-size=48', ...replayer], { encoding: 'utf8' }).stderr).toBe(
+    `replayer: ${file}:2000001: expected "launch STREAM IDS NAME MICROSECONDS"\n`,
+  );
+});
+
+test('a gzip with a changed byte is refused, and a trace can come through a pipe', () => {
+  const stored = gzipSync(TEXT, { level: 0 });
+  stored[stored.indexOf('2.5')]++;
+  expect(() => read(stored)).toThrow(/cannot read the trace: incorrect data check/);
+  const pipe = join(folder, 'pipe');
+  spawnSync('mkfifo', [pipe]);
+  spawn('sh', ['-c', 'printf %s "$1" | gzip > "$0"', pipe, TEXT]);
+  expect(readTrace(pipe)).toEqual(TRACE);
 });
 
 test('a damaged trace is read or refused, and never crashes the reader', () => {
