@@ -3,7 +3,9 @@ import { defineConfig } from 'eslint/config';
 import ts from 'typescript-eslint';
 
 /** Each folder of src/ may import only from those before it. Only the command line imports from bench/. */
-const LAYERS = 'protocol cuda emulator pager prefetch peer trace metrics doctor daemon kubernetes cli'.split(' ');
+const LAYERS = 'protocol cuda emulator pager prefetch verdict peer trace metrics doctor daemon kubernetes cli'.split(
+  ' ',
+);
 const oneWay = LAYERS.slice(0, -1).map((layer, at) => {
   const later = [...LAYERS.slice(at + 1), 'bench'];
   const patterns = [{ regex: `^(\\.\\./)+(${later.join('|')})/`, message: 'Imports run one way.' }];

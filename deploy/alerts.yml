@@ -9,11 +9,16 @@ groups:
         annotations:
           summary: The daemon on {{ $labels.instance }} is down. Jobs go on, without plans or leases.
       - alert: HuvmJobSlowedByPaging
-        expr: max by (instance, job_id) (rate(huvm_job_stall_seconds_total[5m])) > 0.25
+        expr: min by (instance, job_id) (avg_over_time(huvm_job_speed_ratio[5m])) < 0.75
         for: 15m
         labels: { severity: info }
         annotations:
-          summary: Job {{ $labels.job_id }} waits for paging {{ $value | humanizePercentage }} of the time.
+          summary: Job {{ $labels.job_id }} runs at about {{ $value | humanizePercentage }} of native speed.
+          # Looked up here, because a label that changed would start the alert's 15 minutes again.
+          description: >-
+            {{ with printf `huvm_job_verdict_info{instance=%q,job_id=%q,cause!="none"}` $labels.instance $labels.job_id | query -}}
+            The cause is {{ . | first | label "cause" }} ({{ . | first | label "remedy" }}).
+            {{- end }}
       - alert: HuvmJobThrashing
         expr: max by (instance, job_id) (avg_over_time(huvm_job_thrashing[5m])) > 0.5
         for: 5m

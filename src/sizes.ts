@@ -9,6 +9,8 @@ export const PAGE_BYTES = 2 * MiB;
 /** An allocation of this size or more is a block, and can be paged. */
 export const MIN_BLOCK_BYTES = 2 * MiB;
 
+export const MAX_FRAME_BYTES = 32 * MiB;
+
 /** Reads a size as people type it: 16g, 16G, 16GiB and "10.7 GiB" are binary, 16GB is decimal, a bare number is bytes. */
 export function parseSize(text: string): number {
   const match = /^(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(ib?|b)?|b)?$/.exec(text.trim().toLowerCase());
@@ -19,6 +21,13 @@ export function parseSize(text: string): number {
   if (!Number.isSafeInteger(bytes)) throw new UserError(`${JSON.stringify(text)} is too large a size (at most 8191t)`);
   return bytes;
 }
+
+/** The budget that holds so many bytes without paging. Frames are not filled to the last byte. */
+export const roomFor = (bytes: number, frameBytes: number): number => Math.ceil((1 + 1 / 16) * bytes) + 2 * frameBytes;
+
+/** As a flag takes it, and never less than `bytes`. */
+export const formatFlagSize = (bytes: number): string =>
+  bytes >= GiB ? `${Math.ceil((10 * bytes) / GiB) / 10}g` : `${Math.ceil(bytes / MiB)}m`;
 
 export function formatSize(bytes: number): string {
   if (bytes >= GiB) return `${(bytes / GiB).toFixed(1)} GiB`;

@@ -1,6 +1,7 @@
 // What huvm must achieve on a real card. A check asks the lab for runs, and holds their figures against limits.
 import { formatSize, MiB } from '../../src/sizes.js';
 import { loadMachine } from '../../src/emulator/index.js';
+import { speedIn } from '../../src/verdict/verdict.js';
 import { mean } from '../measure.js';
 import { budgetFor } from '../runner.js';
 import { type Site, Testbed } from '../testbed.js';
@@ -126,6 +127,12 @@ async function againstCheckpointing(lab: Lab, job: string): Promise<Finding[]> {
   return [atMost(`${job} at ${ratio}x: step / checkpointing's`, run.stepMs / rival.stepMs, job === 'gpt2' ? 1.03 : 1)];
 }
 
+function estimate(run: Run, native: Run): Finding[] {
+  const [estimated, measured] = [100 * (speedIn(run.stderr) ?? NaN), (100 * native.stepMs) / run.stepMs];
+  const what = `${run.name}: estimated ${estimated.toFixed(0)}%, measured ${measured.toFixed(0)}%, points apart`;
+  return [atMost(what, Math.abs(estimated - measured), 10)];
+}
+
 export const CHECKS: Record<string, Check> = {
   kernels: (lab) => [kernels(lab, 'scan'), kernels(lab, 'checksum')],
   crowded: (lab) => [crowded(lab)],
@@ -190,6 +197,12 @@ export const CHECKS: Record<string, Check> = {
         atLeast(`${job}: share of native speed`, native.stepMs / run.stepMs, job === 'resnet101' ? 0.95 : 0.9),
       ]),
     ),
+  verdict: (lab, jobs = [...MODELS, 'experts']) =>
+    [
+      ...jobs.flatMap((job) => [`${job}:1.5`, `${job}:1.5:loopback`]),
+      // A step in place takes seconds.
+      `${jobs[0]}:1.5:in-place:--steps=6`,
+    ].map((name) => beside(lab, name, estimate)),
   overhead: (lab, jobs = MODELS) =>
     jobs.map((job) =>
       beside(lab, `${job}:fits`, (run, native) => [atMost(`${job}: step / native`, run.stepMs / native.stepMs, 1.02)]),

@@ -222,6 +222,7 @@ export class Lab {
         loopbackPeer,
         policy: spec.policy,
         allocator: spec.keep ? 'keep' : 'auto',
+        mode: spec['in-place'] ? 'in-place' : undefined,
         // Only then does a trace say what each launch writes.
         recompute: spec.remake || spec.record ? 'auto' : 'off',
       },

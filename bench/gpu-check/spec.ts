@@ -52,6 +52,7 @@ export const SPEC_HELP = `A run is JOB:SETTING:SETTING..., such as gpt2:1.5:loop
   keep              --allocator keep
   expandable=WAY    expandable_segments, set by: ${EXPANDABLE_WAYS.join(', ')}
   remake            --recompute auto; other runs have it off
+  in-place          --mode in-place
   untimed           may share the GPU with other such runs
   unheard           keep none of the hook's records, which a long run has too many of
   timeline          also write a timeline
@@ -66,6 +67,7 @@ const SWITCHES = [
   'crowded',
   'keep',
   'remake',
+  'in-place',
   'untimed',
   'unheard',
   'timeline',

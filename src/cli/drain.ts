@@ -8,7 +8,7 @@ import { Nvml } from '../peer/nvml.js';
 import { findGpu } from '../peer/topology.js';
 import type { GpuStatus } from '../protocol/control.js';
 import { say } from './say.js';
-import { isAsleep, wake } from './wake.js';
+import { isAsleep, wake } from '../wake.js';
 
 export interface DrainOptions {
   reason: string;

@@ -25,7 +25,7 @@ async function unlessSilent<T>(answer: Promise<T>): Promise<T | undefined> {
   }
 }
 
-function isOn(machine: Machine, { emulator }: Welcome): boolean {
+export function isOn(machine: Machine, { emulator }: Welcome): boolean {
   if (!emulator) return false;
   const wanted = emulatorEnvironment(machine, emulator.HUVM_EMULATOR_STATE);
   return wanted.HUVM_EMULATOR_MACHINE === emulator.HUVM_EMULATOR_MACHINE;

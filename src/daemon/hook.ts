@@ -5,13 +5,16 @@ import { POLICY_NAMES, policyOf } from '../peer/policies.js';
 import { quotaOf } from '../peer/quotas.js';
 import { Tenant, type Peer } from '../peer/tenant.js';
 import type { Gpu } from '../peer/topology.js';
-import { encodeLeases, encodeLimits, encodeSynced, encodeTiming } from '../protocol/messages.js';
+import { encodeLeases, encodeLimits, encodeSynced, encodeTiming, encodeVerdict } from '../protocol/messages.js';
 import type { Hello, HookMessage, Stats } from '../protocol/messages.js';
 import { usesPlans, type Policy } from '../protocol/policy.js';
 import { MAX_MESSAGE_BYTES, ProtocolError } from '../protocol/wire.js';
 import { MiB } from '../sizes.js';
+import type { Window } from '../verdict/pace.js';
+import { describeVerdict } from '../verdict/verdict.js';
 import type { Daemon } from './daemon.js';
 import { Planner } from './planner.js';
+import { verdictOf } from './situation.js';
 
 const LEASE_RENEWAL_MS = 2000;
 const MAX_UNSENT_BYTES = 2 * MAX_MESSAGE_BYTES;
@@ -36,6 +39,7 @@ export class HookConnection {
   private unansweredSyncs = 0;
   private sent = Buffer.alloc(0);
   private renewedAt = 0;
+  private judged?: Window;
 
   constructor(
     private readonly daemon: Daemon,
@@ -97,6 +101,8 @@ export class HookConnection {
       await daemon.update(this.tenant, stats);
       if (this.hasNews) this.planner?.advise(daemon.lender.resourcesOf(this.tenant));
       this.hasNews = false;
+      this.tenant.planning = this.planner?.obstacle;
+      this.sendVerdict(this.tenant);
     } else {
       const tenant = (this.tenant = new Tenant(hello, this.policy, this.card, this.client, stats, performance.now()));
       if (!usesPlans(this.policy)) this.send(encodeTiming(false));
@@ -116,6 +122,17 @@ export class HookConnection {
     if (!due || this.socket.writableLength > 0) return;
     this.send(grants);
     [this.sent, this.renewedAt] = [grants, performance.now()];
+  }
+
+  /** A job of many processes is warned by the first of them that settles. */
+  private sendVerdict(tenant: Tenant): void {
+    const { lender } = this.daemon;
+    if (tenant.pace.window === this.judged || this.socket.writableLength > 0) return;
+    this.judged = tenant.pace.window;
+    const isUrgent =
+      tenant.pace.hasSettledSlow() && ![...lender.tenants].some((other) => other.isWarned && other.isOfSameJob(tenant));
+    tenant.isWarned ||= isUrgent;
+    this.send(encodeVerdict(describeVerdict(verdictOf(lender, tenant)), isUrgent));
   }
 
   private send(message: Uint8Array): void {

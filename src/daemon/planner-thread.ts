@@ -8,20 +8,21 @@ import type { Outcome, Task } from './planner.js';
 
 const advisors = new Map<number, Advisor>();
 
-function perform({ id, historyBytes, batches, resources }: Task): Uint8Array[] {
+function perform({ id, historyBytes, batches, resources }: Task): Outcome {
   const advisor = advisors.get(id) ?? new Advisor();
   advisors.set(id, advisor);
   advisor.limitHistory(historyBytes);
   for (const records of batches) advisor.observe(decodeRecords(records));
   const { plan, timing } = resources ? advisor.advise(resources) : {};
-  return [...(plan ? [encodePlan(plan)] : []), ...(timing === undefined ? [] : [encodeTiming(timing)])];
+  const messages = [...(plan ? [encodePlan(plan)] : []), ...(timing === undefined ? [] : [encodeTiming(timing)])];
+  return { messages, isStuck: advisor.isStuck };
 }
 
 parentPort?.on('message', (task: Task | { forget: number }) => {
   if ('forget' in task) return void advisors.delete(task.forget);
   let outcome: Outcome;
   try {
-    outcome = { messages: perform(task) };
+    outcome = perform(task);
   } catch (error) {
     outcome = { messages: [], error: (error as Error).stack };
   }

@@ -20,6 +20,7 @@ export interface Task {
 /** There is one for each task. `messages` are for the hook. */
 export interface Outcome {
   messages: Uint8Array[];
+  isStuck?: boolean;
   error?: string;
 }
 
@@ -135,6 +136,8 @@ let lastId = 0;
 /** One connection's Advisor. No call waits for it. After a failure it does nothing more, and the job pages by itself. */
 export class Planner {
   readonly id = ++lastId;
+  /** Why it gives no plan, other than that it has found no step. */
+  obstacle?: 'unfit' | 'failed';
   private readonly pool: Pool;
   private readonly thread: Thread;
   private batches: Uint8Array[] = [];
@@ -185,7 +188,8 @@ export class Planner {
     return { id, historyBytes: pool.historyBytes, batches, resources };
   }
 
-  settle({ messages, error }: Outcome): void {
+  settle({ messages, isStuck, error }: Outcome): void {
+    this.obstacle = error !== undefined ? 'failed' : isStuck ? 'unfit' : undefined;
     messages.forEach(this.send);
     if (error !== undefined) {
       this.close();

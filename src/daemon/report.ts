@@ -1,10 +1,13 @@
 // What the daemon tells the command line and Prometheus.
+import type { Lender } from '../peer/lender.js';
 import type { Tenant } from '../peer/tenant.js';
 import type { ContextStatus, JobStatus, Status, Welcome } from '../protocol/control.js';
 import { sum } from '../sum.js';
 import { version } from '../version.js';
+import { isAsleep } from '../wake.js';
 import type { Daemon } from './daemon.js';
 import { emulatorVariables } from './emulation.js';
+import { verdictOf, whyNoPeers } from './situation.js';
 
 export function welcomeOf({ gpus, lender }: Daemon): Welcome {
   return {
@@ -13,7 +16,11 @@ export function welcomeOf({ gpus, lender }: Daemon): Welcome {
   };
 }
 
-function contextOf({ hello, peer, stats, leases, activity }: Tenant): ContextStatus {
+function contextOf(lender: Lender, tenant: Tenant): ContextStatus {
+  const { hello, peer, stats, leases, activity, pace } = tenant;
+  const idle = activity.isIdle(performance.now());
+  const stopped = activity.isSilent(performance.now()) && isAsleep(peer.pid);
+  const window = idle || stopped || tenant.isAway() ? undefined : pace.window;
   return {
     pid: peer.pid,
     gpu: hello.gpu,
@@ -38,9 +45,17 @@ function contextOf({ hello, peer, stats, leases, activity }: Tenant): ContextSta
     remadeBytes: stats.remadeBytes,
     reruns: stats.reruns,
     remakeNs: stats.remakeNs,
-    idle: activity.isIdle(performance.now()),
-    stallShare: activity.stallShare,
-    thrashing: activity.thrashing,
+    timedNs: stats.timedNs,
+    inPlaceNs: stats.inPlaceNs,
+    inPlaceLaunchBytes: stats.inPlaceLaunchBytes,
+    inPlaceBlockBytes: stats.inPlaceBlockBytes,
+    fixedHostBytes: stats.fixedHostBytes,
+    idle,
+    stopped,
+    verdict: verdictOf(lender, tenant),
+    stallShare: window ? window.lost.waiting + window.lost.inPlace : 0,
+    thrashing: window !== undefined && pace.hasSettledSlow() && window.lost.waiting > 0.5 && window.mostlyFaults,
+    noPeers: window && whyNoPeers(lender, tenant)?.reason,
     donors: hello.donors.map(({ gpu, loopbackBytes }, place) => ({
       gpu,
       loopback: loopbackBytes > 0,
@@ -60,9 +75,11 @@ export function statusOf(daemon: Daemon): Status {
     const { job, command } = tenant.hello;
     const { uid } = tenant.peer;
     const key = `${tenant.user} ${job}`;
-    const entry = jobs.get(key) ?? { job, command, uid, contexts: [] };
+    const context = contextOf(lender, tenant);
+    const entry = jobs.get(key) ?? { job, command, uid, verdict: context.verdict, contexts: [] };
+    if (context.verdict.speed < entry.verdict.speed) entry.verdict = context.verdict;
     Object.assign(entry, tenant.pod);
-    entry.contexts.push(contextOf(tenant));
+    entry.contexts.push(context);
     jobs.set(key, entry);
   }
   return {

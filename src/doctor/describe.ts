@@ -66,7 +66,7 @@ export function describe(findings: Findings): string {
   );
   const head = [
     `Driver ${driver}${emulated ? ', on an emulated machine with an emulated clock' : ''}`,
-    daemon ? printable(`Daemon at ${daemon}`) : 'No daemon is running; `huvm run` starts one',
+    daemon ? printable(`Daemon at ${daemon}`) : 'No daemon was found for this machine; `huvm run` starts one',
     hostLine(findings),
     ...(hiddenGpus > 0 ? [`GPUs hidden by a container or a device cgroup, and not used: ${hiddenGpus}`] : []),
   ];

@@ -9,6 +9,8 @@ export interface Metric<T> {
   name: string;
   help: string;
   read: (item: T) => [Labels, number][];
+  /** How items with the same labels make one series. By default they add up. */
+  combine?: (one: number, other: number) => number;
 }
 
 const single = <T>(name: string, help: string, value: (item: T) => number): Metric<T> => ({
@@ -69,14 +71,30 @@ function linkTraffic({ gpu, bytes, donors, donorTraffic }: ContextStatus): [Labe
   ];
 }
 
+/** A job that does no work has no speed, so that its last verdict raises no alert. */
+const isWorking = ({ idle, stopped, state }: ContextStatus): boolean => !idle && !stopped && state !== 'suspended';
+
 export const CONTEXT_METRICS: Metric<ContextStatus & { uid: number }>[] = [
   {
     name: 'huvm_job_info',
     help: "The job's user and policy.",
     read: ({ uid, policy }) => [[{ uid: String(uid), policy }, 1]],
   },
+  {
+    name: 'huvm_job_speed_ratio',
+    help: 'The estimated share of native speed, while the job works.',
+    read: (job) => (isWorking(job) ? [[{}, job.verdict.speed]] : []),
+    combine: Math.min,
+  },
+  {
+    name: 'huvm_job_verdict_info',
+    help: 'The main cause of the speed that the job loses, and the best remedy.',
+    read: (job) => (isWorking(job) ? [[{ cause: job.verdict.cause, remedy: job.verdict.remedy ?? '' }, 1]] : []),
+    combine: Math.max,
+  },
   single('huvm_job_budget_bytes', 'Memory of its own card that the job may hold.', (job) => job.budgetBytes),
   single('huvm_job_allocated_bytes', 'Memory that the job has allocated and not freed.', (job) => job.liveBytes),
+  single('huvm_job_peak_bytes', 'The most that the job has had allocated at once.', (job) => job.peakBytes),
   single('huvm_job_host_limit_bytes', 'Host memory that the job may hold.', (job) => job.hostLimitBytes),
   single('huvm_job_suspended', 'Whether the job is suspended.', (job) => Number(job.state === 'suspended')),
   single('huvm_job_thrashing', 'Whether the job mostly waits, and mostly at faults.', (job) => Number(job.thrashing)),
@@ -92,6 +110,16 @@ export const CONTEXT_METRICS: Metric<ContextStatus & { uid: number }>[] = [
     'huvm_job_stall_seconds_total',
     "Time that the job's streams waited for paging, sampled.",
     (job) => job.stallNs / 1e9,
+  ),
+  single(
+    'huvm_job_in_place_seconds_total',
+    'Time that launches lost by using host memory in place, estimated.',
+    (job) => job.inPlaceNs / 1e9,
+  ),
+  single(
+    'huvm_job_timed_seconds_total',
+    "The time on the GPU's clock that the job's sampled times are a part of.",
+    (job) => job.timedNs / 1e9,
   ),
   single(
     'huvm_job_mapping_calls_total',

@@ -16,13 +16,13 @@ function areSame(labels: Labels, others: Labels): boolean {
   return true;
 }
 
-/** Items with the same labels, such as two contexts of one process on one card, add up to one series. */
+/** Items with the same labels, such as two contexts of one process on one card, make one series. */
 function register<T>(registry: Registry, metrics: Metric<T>[], items: T[], labelsOf: (item: T) => Labels): void {
   const groups = [...groupBy(items, (item) => JSON.stringify(labelsOf(item))).values()].map((group) => ({
     group,
     sharedLabels: labelsOf(group[0]),
   }));
-  for (const { name, help, read } of metrics) {
+  for (const { name, help, read, combine = (one: number, other: number) => one + other } of metrics) {
     const values: Sample[] = [];
     for (const { group, sharedLabels } of groups) {
       const first = values.length;
@@ -30,7 +30,7 @@ function register<T>(registry: Registry, metrics: Metric<T>[], items: T[], label
         for (const [labels, value] of read(item)) {
           let at = first;
           while (at < values.length && !areSame(labels, values[at].labels)) at++;
-          (values[at] ??= { sharedLabels, labels, value: 0 }).value += value;
+          values[at] = { sharedLabels, labels, value: at < values.length ? combine(values[at].value, value) : value };
         }
       }
     }

@@ -8,33 +8,18 @@ const REPORT_MS = 500;
 const MAX_RHYTHM_MS = 10_000;
 /** A stopped job says nothing. */
 const SILENCE_MS = 30_000;
-/** Stalls are sampled, so they are judged over this long. */
-const WINDOW_MS = 10_000;
 
 export class Activity {
-  stallShare = 0;
-  thrashing = false;
   private quietMs = 0;
   /** The longest recent pause. It is remembered for four times its length, and a like one is then sat out. */
   private rhythm = { ms: 0, until: 0 };
-  private reportedAt: number;
-  private window: { at: number; stats: Stats };
 
-  constructor(stats: Stats, now: number) {
-    this.reportedAt = now;
-    this.window = { at: now, stats };
-  }
+  constructor(private reportedAt: number) {}
 
   report(stats: Stats, now: number): void {
     if (stats.busy) this.wake(now);
     else this.quietMs += Math.min(now - this.reportedAt, REPORT_MS);
     this.reportedAt = now;
-
-    const { at, stats: before } = this.window;
-    if (now - at < WINDOW_MS) return;
-    this.stallShare = Math.max(0, Math.min(1, (stats.stallNs - before.stallNs) / 1e6 / (now - at)));
-    this.thrashing = this.stallShare > 0.5 && stats.faults - before.faults > stats.prefetches - before.prefetches;
-    this.window = { at: now, stats };
   }
 
   wake(now: number): void {
@@ -42,6 +27,11 @@ export class Activity {
     if (ms <= MAX_RHYTHM_MS && (now + 4 * ms > rhythm.until || ms > rhythm.ms))
       this.rhythm = { ms, until: now + 4 * ms };
     this.quietMs = 0;
+  }
+
+  /** Whether a report is overdue. */
+  isSilent(now: number): boolean {
+    return now - this.reportedAt > REPORT_MS;
   }
 
   isIdle(now: number): boolean {

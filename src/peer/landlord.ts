@@ -1,5 +1,6 @@
 // Keeps every tenant's budget and host limit in step with its card, its neighbours and the operator's limits.
 import { groupBy } from '../group-by.js';
+import { roomFor } from '../sizes.js';
 import { sum } from '../sum.js';
 import { divideCard, fairShares, firmShares, type Card, type Claim } from './budgets.js';
 import { membersOf, type Quotas } from './quotas.js';
@@ -12,8 +13,6 @@ import type { Gpu } from './topology.js';
 const WINDOW_MS = 1000;
 /** The hook's least for blocks, and a few for small allocations. */
 const FLOOR_FRAMES = 12;
-/** Frames are not filled to the last byte. */
-const NEED_FACTOR = 1 + 1 / 16;
 
 /** What jobs can hold on a card in all. */
 function roomOf(gpu: Gpu, { freeBytes, lentBytes }: Survey, owners: Tenant[]): number {
@@ -28,11 +27,10 @@ function roomOf(gpu: Gpu, { freeBytes, lentBytes }: Survey, owners: Tenant[]): n
 
 function claimOf(tenant: Tenant, now: number): Omit<Claim, 'groups'> {
   const { hello, stats, limits } = tenant;
-  const roomFor = (bytes: number): number => Math.ceil(NEED_FACTOR * bytes) + 2 * hello.frameBytes;
   return {
     floorBytes: FLOOR_FRAMES * hello.frameBytes,
-    needBytes: tenant.activity.isIdle(now) ? 0 : roomFor(stats.peakBytes),
-    liveBytes: roomFor(stats.liveBytes),
+    needBytes: tenant.activity.isIdle(now) ? 0 : roomFor(stats.peakBytes, hello.frameBytes),
+    liveBytes: roomFor(stats.liveBytes, hello.frameBytes),
     stuckBytes: Math.max(0, stats.liveBytes - hello.hostLimitBytes),
     maxBytes: tenant.isAway() ? 0 : hello.gpuMemoryBytes || Infinity,
     budgetBytes: limits.budgetBytes,

@@ -2,6 +2,7 @@ import type { Pod } from '../protocol/control.js';
 import type { Hello, Limits, Stats } from '../protocol/messages.js';
 import type { Policy } from '../protocol/policy.js';
 import { sum } from '../sum.js';
+import { Pace } from '../verdict/pace.js';
 import { Activity } from './activity.js';
 import type { Gpu } from './topology.js';
 
@@ -28,6 +29,11 @@ export class Tenant {
   pod?: Pod;
   readonly limits: Limits;
   readonly activity: Activity;
+  readonly pace: Pace;
+  /** Why the daemon has given it no plan, other than that it has found no step. */
+  planning?: 'unfit' | 'failed';
+  /** Whether it has been told to print its verdict. */
+  isWarned = false;
   private busyAt: number;
   private readonly places: (number | undefined)[] = [];
 
@@ -44,7 +50,8 @@ export class Tenant {
     const suspended = state === 'suspending' || state === 'suspended';
     this.limits = { budgetBytes: peakBytes > 0 ? budgetBytes : 0, fairBytes: 0, hostLimitBytes, suspended };
     this.leases = hello.donors.map((_, place) => stats.donorBytes[place]);
-    this.activity = new Activity(stats, now);
+    this.activity = new Activity(now);
+    this.pace = new Pace(stats);
     this.busyAt = peakBytes > 0 ? now : -Infinity;
   }
 
@@ -56,6 +63,7 @@ export class Tenant {
     if (stats.peakBytes > this.stats.peakBytes || movedBytes(stats) > movedBytes(this.stats)) this.busyAt = now;
     this.stats = stats;
     this.activity.report(stats, now);
+    this.pace.report(stats);
   }
 
   isOfSameJob({ user, hello }: Tenant): boolean {

@@ -79,6 +79,11 @@ export class Advisor {
   private lookedAt = 0;
   private timing = true;
 
+  /** Whether it has found the step, and no way to lay it out. */
+  get isStuck(): boolean {
+    return this.attempt !== undefined && this.attempt.layout === undefined;
+  }
+
   limitHistory(bytes: number): void {
     this.history.limit(bytes);
   }

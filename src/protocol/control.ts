@@ -75,8 +75,23 @@ export interface JobStatus extends Partial<Pod> {
   job: string;
   command: string;
   uid: number;
+  /** That of its slowest context. */
+  verdict: Verdict;
   /** One for each process and GPU. */
   contexts: ContextStatus[];
+}
+
+export type Cause = 'none' | 'link' | 'no-peers' | 'no-plan' | 'in-place' | 'remaking' | 'neighbour';
+
+/** What huvm has cost over the last 10 s or so of work. */
+export interface Verdict {
+  /** The estimated share of native speed, from 0 to 1. */
+  speed: number;
+  /** The main one. It is `none` from 95% up. */
+  cause: Cause;
+  /** The cause in words, and what to change. */
+  reason?: string;
+  remedy?: string;
 }
 
 export interface ContextStatus extends Omit<Stats, 'type' | 'frames' | 'donorBytes' | 'failedDonors'> {
@@ -86,9 +101,15 @@ export interface ContextStatus extends Omit<Stats, 'type' | 'frames' | 'donorByt
   weight: number;
   /** Whether it has been quiet for so long that others may have its share of the card. */
   idle: boolean;
-  /** Over the last 10 s or so: the share of the time that it waited for paging, and whether that was mostly at faults. */
+  /** Whether a signal has stopped it, or its cgroup is frozen. */
+  stopped: boolean;
+  verdict: Verdict;
+  /** The share of the verdict's time that it lost to waiting and to memory used in place, or 0 while it does no work. */
   stallShare: number;
+  /** Whether it has settled below half of native speed, mostly by waiting at faults. */
   thrashing: boolean;
+  /** Why it has no lease, if it has overflowed and has none. */
+  noPeers?: string;
   donors: { gpu: string; loopback: boolean; leaseBytes: number; heldBytes: number; failed: boolean }[];
 }
 

@@ -14,6 +14,7 @@ export enum Tag {
   timing,
   synced,
   limits,
+  verdict,
   /** The same in every version of the protocol, so that a hook of another version can say why it is alone. */
   refusal = 63,
 }
@@ -39,6 +40,9 @@ export interface Hello {
   ownHostLimit: boolean;
   /** The GPUs that the hook can reach and may borrow from. A loopback donor is `loopbackBytes` of the card itself. */
   donors: { gpu: string; loopbackBytes: number }[];
+  /** Whether `HUVM_MODE` is `in-place`, or `check`. */
+  inPlace: boolean;
+  check: boolean;
 }
 
 /** `refused` answers a request to suspend for which the host has no room, until the request is withdrawn. */
@@ -91,6 +95,15 @@ export interface Stats {
   reruns: number;
   /** The GPU's time for that, with the checksums. It is estimated from a sample. */
   remakeNs: number;
+  /** The time on the GPU's clock that those samples cover. It starts when the job first overflows. */
+  timedNs: number;
+  /** What launches have lost by using host memory in place. It is estimated from a sample. */
+  inPlaceNs: number;
+  /** The most that such a launch has named, and the largest block that has been used so. */
+  inPlaceLaunchBytes: number;
+  inPlaceBlockBytes: number;
+  /** The part of `hostBytes` that the job has mapped itself. */
+  fixedHostBytes: number;
 }
 
 export type HookMessage =
@@ -129,6 +142,8 @@ export function decodeHookMessage(body: Uint8Array): HookMessage {
         hostLimitBytes: next(),
         ownHostLimit: next() !== 0,
         donors: reader.list(() => ({ gpu: reader.text(), loopbackBytes: next() })),
+        inPlace: next() !== 0,
+        check: next() !== 0,
       };
     }
     case Tag.stats:
@@ -156,6 +171,11 @@ export function decodeHookMessage(body: Uint8Array): HookMessage {
         remadeBytes: next(),
         reruns: next(),
         remakeNs: next(),
+        timedNs: next(),
+        inPlaceNs: next(),
+        inPlaceLaunchBytes: next(),
+        inPlaceBlockBytes: next(),
+        fixedHostBytes: next(),
       };
     case Tag.records:
       return { type: 'records', bytes: reader.rest() };
@@ -187,6 +207,10 @@ export interface Limits {
 /** The hook moves towards them on its own thread, whether or not the job launches anything. */
 export const encodeLimits = ({ budgetBytes, fairBytes, hostLimitBytes, suspended }: Limits): Buffer =>
   new Writer().number(Tag.limits, budgetBytes, fairBytes, hostLimitBytes, Number(suspended)).finish();
+
+/** The hook keeps it for its summary line. One that `isUrgent` it also prints at once. */
+export const encodeVerdict = (text: string, isUrgent: boolean): Buffer =>
+  new Writer().number(Tag.verdict).text(text).number(Number(isUrgent)).finish();
 
 /** Why the daemon is about to hang up. The hook prints it, and goes on alone. */
 export const encodeRefusal = (reason: string): Buffer => new Writer().number(Tag.refusal).text(reason).finish();

@@ -53,6 +53,16 @@ test('a soak goes through its rounds with native losses, and notices a leak', as
   expect(native).toBe(soaked);
 });
 
+test('the check of verdicts reads an estimate from each of its runs', async () => {
+  const { findings } = await check(['verdict=resnet101'], { TRACE: smallTrace(100) });
+  // The stand-in times its steps in real time, so only the estimates mean anything here.
+  const [host, loopback, inPlace] = findings.map(({ what }) => Number(/estimated (\d+)%/.exec(what)?.[1]));
+  expect(
+    [host, loopback, inPlace].every((percent) => percent > 0),
+    JSON.stringify(findings),
+  ).toBe(true);
+});
+
 test("Python's hex floats are read exactly", () => {
   expect(['0x1.999999999999ap-4', '-0x1.8000000000000p+1', 'nan'].map(parseHexFloat)).toEqual([0.1, -3, NaN]);
 });

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { emulatorEnvironment, loadMachine } from '../../src/emulator/index.js';
 import { scratchFile } from '../support/replays.js';
-import { HUVM, machineFile, user } from '../support/server.js';
+import { HUVM, machineFile, server, user } from '../support/server.js';
 
 test('it finds the links, says who cannot lend and why, and measures each path', () => {
   const gpu = { memory: '512m' };
@@ -35,6 +35,17 @@ test('it finds the links, says who cannot lend and why, and measures each path',
   expect(copies.map(({ verified }) => verified)).toEqual(Array(6).fill(true));
   expect(copies[0].inRate / 55e9).toBeCloseTo(1, 1);
   expect(copies[1].outRate / 150e9).toBeCloseTo(1, 1);
+});
+
+test('it finds the daemon that HUVM_SOCKET names, and examines its machine by its rules', async () => {
+  const { run, socket } = await server({ lendGpus: ['1'] });
+  const { daemon, gpus } = JSON.parse(run([HUVM, 'doctor', '--json']).stdout);
+  expect(daemon).toBe(socket);
+  expect(gpus.map(({ notLending }) => notLending)).toEqual([
+    'it is not in --lend-gpus',
+    undefined,
+    'it is not in --lend-gpus',
+  ]);
 });
 
 test('it fails on a GPU that damages data, and passes over a hidden one', () => {

@@ -48,7 +48,7 @@ test('a process that the job leaves behind, and that uses CUDA late, finds the d
   const command = [HUVM, 'run', '--emulate', machineFile(), '--', 'sh', '-c', late, 'sh', ...JOB];
   const job = start(['sh', '-c', 'cat | "$@"', 'sh', ...command]);
   await job.hold(4);
-  await eventually(() => expect(run([HUVM, 'status']).stdout).toMatch(/emulated machine[^]* 4 MiB .*job\.js/));
+  await eventually(() => expect(run([HUVM, 'status']).stdout).toMatch(/emulated machine[^]* 4 MiB .*\n.*job\.js/));
   await job.end();
   await untilEmpty(folder);
 });

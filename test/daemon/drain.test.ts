@@ -4,7 +4,7 @@ import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { startDaemon } from '../../bench/daemon.js';
 import { isStopped } from '../../src/background.js';
-import { frozenGroups } from '../../src/cli/wake.js';
+import { frozenGroups } from '../../src/wake.js';
 import { readDrains } from '../../src/daemon/drains.js';
 import { MiB } from '../../src/sizes.js';
 import { as, canBe, FIRST } from '../support/clients.js';

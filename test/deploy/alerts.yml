@@ -5,8 +5,9 @@ tests:
     input_series:
       - { series: 'up{job="huvm",instance="a"}', values: '0x30' }
       - { series: 'up{job="huvm",instance="b"}', values: 1x28 0 0 }
-      - { series: 'huvm_job_stall_seconds_total{job_id="slow"}', values: 0+30x30 }
-      - { series: 'huvm_job_stall_seconds_total{job_id="fast"}', values: 0+6x30 }
+      - { series: 'huvm_job_speed_ratio{job_id="slow"}', values: 0.5x30 }
+      - { series: 'huvm_job_verdict_info{job_id="slow",cause="no-peers",remedy="huvm undrain 1"}', values: 1x30 }
+      - { series: 'huvm_job_speed_ratio{job_id="fast"}', values: 0.9x30 }
       - { series: 'huvm_job_thrashing{job_id="slow"}', values: 1x30 }
       - { series: 'huvm_job_thrashing{job_id="starting"}', values: 0x26 1 1 0 0 }
       - { series: 'huvm_job_held_bytes{job_id="full",tier="host"}', values: 95x30 }
@@ -30,7 +31,8 @@ tests:
         exp_alerts:
           - exp_labels: { severity: info, job_id: slow }
             exp_annotations:
-              summary: Job slow waits for paging 50% of the time.
+              summary: Job slow runs at about 50% of native speed.
+              description: The cause is no-peers (huvm undrain 1).
       - eval_time: 30m
         alertname: HuvmJobThrashing
         exp_alerts:

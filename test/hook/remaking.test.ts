@@ -121,7 +121,7 @@ test('status and the metrics show what was remade, and dropped blocks outlast th
   }
   const env = { ...process.env, HUVM_SOCKET: job.socket };
   const table = execFileSync(HUVM[0], [HUVM[1], 'status'], { env, encoding: 'utf8' });
-  expect(table).toMatch(/ REMADE [^]* [\d.]+ [MG]iB in [\d.]+ s /);
+  expect(table).toMatch(/; remade [\d.]+ [MG]iB in [\d.]+ s/);
   await job.daemon.stop('SIGKILL');
   job.child.stdin.end();
   expect(await job.next()).toEqual(RIGHT);

@@ -99,7 +99,7 @@ test('two pods share a card, borrow where they may, and carry their names across
   expect(await (await fetch(next.url)).text()).toMatch(/^huvm_job_faults_total\{.*namespace="team",pod="b"\} [1-9]/m);
 
   expect(site.run([HUVM, 'suspend', 'team/a']).status).toBe(0);
-  expect(site.run([HUVM, 'status']).stdout).toMatch(/^same +suspended .* team\/a /m);
+  expect(site.run([HUVM, 'status']).stdout).toMatch(/^same +suspended .*\n +pod team\/a: /m);
   for (const request of [['status'], ['resume', 'team/a']]) {
     const fromPod = site.run([HUVM, ...request], { HUVM_SOCKET: seatSocket(site.socket, devices[1].id) });
     expect(fromPod).toMatchObject({ status: 1, stderr: expect.stringMatching(/for the hook alone/) });

@@ -22,6 +22,7 @@ export const hello = ({ job = 'liar', gpu = '', weight = 1, donors = [] as strin
   return writer
     .number(1000 * weight, 2 * MiB, 0, 1024 * GiB, 0)
     .list(donors, (uuid) => writer.text(uuid).number(0))
+    .number(0, 0)
     .finish();
 };
 /** Stats in which every size and count that is not `given` comes from `value`. */
@@ -29,7 +30,7 @@ export const stats = (donors: number, value: () => number, given: Partial<Stats>
   const values = (count: number) => Array.from({ length: count }, value);
   return new Writer()
     .number(Tag.stats, 0, 1, value(), given.hostLimitBytes ?? value(), given.frames ?? value(), ...values(4))
-    .number(donors, ...values(donors), 0, ...values(9), donors, ...values(4 * donors), 0, ...values(3))
+    .number(donors, ...values(donors), 0, ...values(9), donors, ...values(4 * donors), 0, ...values(8))
     .finish();
 };
 

@@ -31,6 +31,24 @@ export function smallTrace(layers = 12): string {
   return scratchFile('small.trace', [...weights, ...step, 'mark repeat', ...step, ...step, ...step].join('\n'));
 }
 
+/** Each layer keeps the output of a slow launch, and that of two quick ones of which the second works in place. */
+export function remakableTrace(layers = 24, quickMicroseconds = 40): string {
+  const outputs = Array.from({ length: layers }, (_, layer) => [2 * layer + 1, 2 * layer + 2]);
+  const step = [
+    'mark step',
+    ...outputs.flatMap(([slow, quick]) => [
+      ...[slow, quick].map((id) => `alloc 0 ${id} ${64 * MiB}`),
+      `launch 0 ${slow} multiply 600 ${slow} once`,
+      `launch 0 ${slow},${quick} normalize ${quickMicroseconds} ${quick} again`,
+      `launch 0 ${quick} clamp 30 ${quick} again`,
+    ]),
+    ...outputs
+      .toReversed()
+      .flatMap((ids) => [`launch 0 ${ids} backward 1200 - once`, ...ids.map((id) => `free 0 ${id}`)]),
+  ];
+  return scratchFile('remakable.trace', ['version 2', ...step, 'mark repeat', ...step, ...step, ...step].join('\n'));
+}
+
 interface Replay extends Omit<Site, 'machine'>, Pick<Job, 'env'> {
   machine?: string;
   /** How many of the machine's other GPUs lend. */

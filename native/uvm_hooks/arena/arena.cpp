@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "arena/in_place.h"
 #include "base/config.h"
 #include "base/driver.h"
 #include "base/sizes.h"
@@ -17,7 +18,7 @@ constexpr std::uint64_t kCallsBetweenMarks = 16;
 
 const Allocation& Arena::allocate(std::size_t bytes, Stream* stream, CUmemoryPool pool, Lock& lock) {
   prepare(lock);
-  const CUevent stall = startStall(stream);
+  const Meter::Start stall = startStall(stream);
   adoptPlanIfDue(lock);
   Allocation allocation{.extent = {0, bytes}};
   Guide::Berth berth;
@@ -102,7 +103,7 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
   // A launch on another device must not wait for this one's turn: a collective here may be waiting for it.
   if (!isLocal && ticket.operands.empty()) return;
   const std::uint64_t misses = followPlan(launch, ticket, lock);
-  const CUevent stall = startStall(&stream);
+  const Meter::Start stall = startStall(&stream);
   const Usher::Arrival arrival = parts_.usher.bringIn(stream, ticket.accesses);
   ticket.followsOccupant = arrival.followsOccupant;
   if (!launch.isOwn) ticket.serial = chronicle_.launched(launch, ticket, misses + arrival.faults);
@@ -113,6 +114,7 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
   conclude(&stream, stall, arrival.waited || ticket.onTrial);
   if (ticket.isWatched) parts_.remaker.begin(launch, ticket, lock);
   if (isLocal && !launch.isOwn) ticket.start = parts_.stopwatch.start(stream);
+  if (isLocal && !launch.isOwn) meterInPlace(parts_, stream, ticket);
 }
 
 /// Turns the launch's pointers into operands, one for each allocation, and into accesses, one for each block.
@@ -183,6 +185,7 @@ void Arena::finish(const Launch& launch, Ticket& ticket, bool isEnqueued, Lock& 
   Holds& holds = parts_.holds;
   try {
     parts_.stopwatch.stopLaunch(ticket.start, stream, ticket.serial);
+    parts_.meter.stop(ticket.inPlaceStart, stream, &Counters::inPlaceNs, ticket.lostShare);
   } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): a time is lost, and the bookings must still end
   }
   parts_.remaker.finish(launch, ticket, isEnqueued, lock);
@@ -237,10 +240,10 @@ void Arena::prepare(Lock& lock) {
   if (parts_.guide.isDue() || (parts_.ledger[Account::live] > budget && holds.bytes() > budget / 2)) holds.await(lock);
 }
 
-/// Null unless the call's stall is to be timed.
-CUevent Arena::startStall(const Stream* stream) {
-  const bool isTimed = parts_.pager.hasEvicted() && stream != nullptr && stream->context() == parts_.card.context;
-  return isTimed ? parts_.stalls.start(*stream) : nullptr;
+Meter::Start Arena::startStall(const Stream* stream) {
+  const bool hasOverflowed = parts_.pager.hasEvicted() || parts_.journal.counters.inPlaceNs > 0;
+  const bool isTimed = hasOverflowed && stream != nullptr && stream->context() == parts_.card.context;
+  return isTimed ? parts_.meter.start(*stream) : Meter::Start{};
 }
 
 void Arena::adoptPlanIfDue(Lock& lock) {
@@ -258,10 +261,10 @@ void Arena::keepRoom(Stream* stream) {
   if (stream != nullptr && calls_ % kCallsBetweenMarks == 0) stream->mark();
 }
 
-void Arena::conclude(const Stream* stream, CUevent stall, bool waited) {
+void Arena::conclude(const Stream* stream, Meter::Start stall, bool waited) {
   const std::uint64_t mappingCalls = takeMappingCalls();
   parts_.journal.mapped(mappingCalls);
-  if (stream != nullptr) parts_.stalls.stop(stall, *stream, waited || mappingCalls > 0);
+  if (stream != nullptr) parts_.meter.stop(stall, *stream, &Counters::stallNs, waited || mappingCalls > 0 ? 1 : 0);
 }
 
 }  // namespace huvm

@@ -77,10 +77,10 @@ class Arena {
  private:
   // What allocations and launches have in common.
   void prepare(Lock& lock);
-  CUevent startStall(const Stream* stream);
+  Meter::Start startStall(const Stream* stream);
   void adoptPlanIfDue(Lock& lock);
   void keepRoom(Stream* stream);
-  void conclude(const Stream* stream, CUevent stall, bool waited);
+  void conclude(const Stream* stream, Meter::Start stall, bool waited);
 
   /// Nothing, if it is to be a block after all.
   std::optional<CUdeviceptr> allocateSmall(std::size_t bytes, const Stream* stream);

@@ -24,7 +24,7 @@ struct Machinery {
   Ledger ledger{card};
   Journal journal;
   Stopwatch stopwatch{card.context, journal};
-  Meter stalls{64};
+  Meter meter{journal.counters};
   Checksums checksums{card.context};
   Seals seals{checksums};
   Tiers tiers{card, ledger, journal, stopwatch, seals};
@@ -38,7 +38,7 @@ struct Machinery {
   Limits limits{card, ledger, tiers, frames, ranges, pager};
   Suspension suspension{card, ledger, tiers, frames, ranges, pieces, pager, leases, limits};
   Usher usher{journal, leases, pager};
-  Workbench workbench{card, ledger, pager, smallHeap, usher, stopwatch, stalls};
+  Workbench workbench{card, ledger, pager, smallHeap, usher, stopwatch, meter};
   Judge judge{card.context, checksums, seals};
   Remaker remaker{card, ledger, limits, smallHeap, {journal, pager, guide, workbench, judge}};
   Holds holds;

@@ -32,12 +32,11 @@ Fences Steward::evacuations() const {
 bool Steward::tidy(Time now) {
   assertLocked();
   Suspension& suspension = parts_.suspension;
-  Counters& counters = parts_.journal.counters;
+  const Counters& counters = parts_.journal.counters;
   if (suspension.isHeld() && parts_.tiers.isDead()) suspension.abandon();
   parts_.stopwatch.harvest();
   parts_.holds.release();
-  counters.stallNs += parts_.stalls.harvest();
-  counters.remakeNs += parts_.workbench.harvestNs();
+  parts_.meter.harvest();
   parts_.leases.tidy(now);
   parts_.tiers.tidy(now);
   parts_.pager.tidy();

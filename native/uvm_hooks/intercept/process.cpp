@@ -22,18 +22,6 @@ bool isPerThread(CUstream handle) { return reinterpret_cast<std::uintptr_t>(hand
 
 CUcontext handleOf(const std::shared_ptr<Context>& owner) { return owner->arena().card().context; }
 
-void summarize(const Steward& steward) {
-  if (config().quiet || !steward.hasEvicted()) return;
-  const Status status = steward.status();
-  const Counters& moved = status.counters;
-  const std::string remade = moved.remadeBytes == 0 ? ""
-                                                    : "; remade " + formatSize(moved.remadeBytes) + " in about " +
-                                                          std::to_string(moved.remakeNs / 1'000'000) + " ms";
-  say("peak %s on a budget of %s; evicted %s to peers and %s to the host%s; %llu faults",
-      formatSize(status.peakBytes).c_str(), formatSize(status.budgetBytes).c_str(), formatSize(moved.toPeer).c_str(),
-      formatSize(moved.toHost).c_str(), remade.c_str(), static_cast<unsigned long long>(moved.faults));
-}
-
 void mentionAllocator() {
   if (config().quiet || !config().choseAllocator || !hasPyTorch()) return;
   say("PyTorch runs with its stream-ordered allocator (for MemPool, memory snapshots or mode=\"reduce-overhead\", use "
@@ -103,7 +91,6 @@ void Process::onExit() {
   Lock lock(pagingMutex());
   Alarms::stopJobIfRaised();
   const std::vector<std::shared_ptr<Context>> contexts = contexts_;
-  for (const auto& owner : contexts) summarize(owner->steward());
   lock.unlock();
   for (const auto& owner : contexts) owner->tenant().stop();
   exiting = true;
@@ -151,7 +138,6 @@ CUresult Process::endContext(const std::function<CUresult()>& call, CUcontext co
     abandoned.push_back(owner);
     return result;
   }
-  summarize(owner->steward());
   lock.unlock();
   owner->tenant().stop();
   lock.lock();

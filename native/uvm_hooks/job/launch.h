@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "paging/block.h"
+#include "transfer/meter.h"
 
 namespace huvm {
 
@@ -121,6 +122,9 @@ struct Ticket {
   std::size_t bytes = 0;
   std::uint64_t serial = 0;
   CUevent start = nullptr;
+  /// For a launch that uses memory in place: its timing, and the share of its time that is put down to that.
+  Meter::Start inPlaceStart;
+  double lostShare = 0;
   /// It takes over frames that the launch before it used, so the two must not overlap.
   bool followsOccupant = false;
   // The folder remake/ keeps these.

@@ -57,6 +57,10 @@ struct Counters : Traffic {
   std::uint64_t remadeBytes = 0;
   std::uint64_t reruns = 0;
   std::uint64_t remakeNs = 0;
+  std::uint64_t inPlaceNs = 0;
+  std::uint64_t timedNs = 0;
+  std::uint64_t inPlaceLaunchBytes = 0;
+  std::uint64_t inPlaceBlockBytes = 0;
 };
 
 /// What a pager saw and did since its tenant last took it. The hot path only appends.

@@ -22,6 +22,7 @@ enum class Message : std::uint8_t {
   timing,
   synced,
   limits,
+  verdict,
   refusal = 63
 };
 

@@ -46,17 +46,17 @@ void Workbench::run(Stream& stream, const Vessels& vessels, Lock& lock, const st
   // Part of the work may have been enqueued even if the rest has failed.
   std::exception_ptr failure;
   try {
-    const CUevent stall = stalls_.start(stream);
+    const Meter::Start stall = meter_.start(stream);
     const Usher::Arrival arrival = usher_.bringIn(stream, accesses);
     faults_ += arrival.faults;
     usher_.settle(stream, accesses, lock);
     for (const auto& vessel : vessels) stream.wait(vessel->written), stream.wait(vessel->busy);
-    stalls_.stop(stall, stream, arrival.waited);
-    const CUevent sampled = meter_.start(stream);
+    meter_.stop(stall, stream, &Counters::stallNs, arrival.waited ? 1 : 0);
+    const Meter::Start sampled = meter_.start(stream);
     const CUevent timed = stopwatch_.start(stream);
     enqueue();
     stopwatch_.stopRemake(timed, stream);
-    meter_.stop(sampled, stream, true);
+    meter_.stop(sampled, stream, &Counters::remakeNs);
   } catch (...) {
     failure = std::current_exception();
   }

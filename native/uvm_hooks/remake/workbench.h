@@ -16,14 +16,14 @@ namespace huvm {
 class Workbench {
  public:
   Workbench(const Card& card, Ledger& ledger, Pager& pager, SmallHeap& smallHeap, Usher& usher, Stopwatch& stopwatch,
-            Meter& stalls)
+            Meter& meter)
       : card_(card),
         ledger_(ledger),
         pager_(pager),
         smallHeap_(smallHeap),
         usher_(usher),
         stopwatch_(stopwatch),
-        stalls_(stalls) {}
+        meter_(meter) {}
 
   std::shared_ptr<Vessel> smallScratch(std::size_t bytes);
   /// With the addresses of `planned`, or any.
@@ -42,8 +42,6 @@ class Workbench {
   [[nodiscard]] Fences work() const { return work_; }
   /// Those of its launches, since this was last asked.
   std::uint64_t takeFaults() { return std::exchange(faults_, 0); }
-  /// The GPU's time for them, as far as that has become known since this was last asked.
-  std::uint64_t harvestNs() { return meter_.harvest(); }
 
  private:
   const Card& card_;
@@ -52,8 +50,7 @@ class Workbench {
   SmallHeap& smallHeap_;
   Usher& usher_;
   Stopwatch& stopwatch_;
-  Meter& stalls_;
-  Meter meter_{16};
+  Meter& meter_;
   Stream* ownStream_ = nullptr;
   Fences work_;
   std::uint64_t faults_ = 0;

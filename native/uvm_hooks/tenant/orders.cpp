@@ -26,6 +26,9 @@ void Orders::apply(Message type, Reader& reader) {
       steward_.setSuspended(suspended);
       steward_.setLimits(budgetBytes, fairBytes, hostLimitBytes);
     });
+  } else if (type == Message::verdict) {
+    std::string verdict(reader.text());
+    summary_.takeVerdict(std::move(verdict), reader.number() != 0);
   } else if (type == Message::refusal) {
     throw ProtocolError{std::string(reader.text())};
   } else if (type == Message::timing) {

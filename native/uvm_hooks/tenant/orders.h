@@ -4,14 +4,15 @@
 
 #include "arena/steward.h"
 #include "tenant/reporter.h"
+#include "tenant/summary.h"
 
 namespace huvm {
 
 /// Reads the daemon's messages, and has them carried out. It takes the paging mutex itself.
 class Orders {
  public:
-  Orders(const Card& card, Steward& steward, Reporter& reporter)
-      : card_(card), steward_(steward), reporter_(reporter) {}
+  Orders(const Card& card, Steward& steward, Reporter& reporter, Summary& summary)
+      : card_(card), steward_(steward), reporter_(reporter), summary_(summary) {}
 
   /// Throws ProtocolError for a message that makes no sense, or that refuses the job.
   void apply(Message type, Reader& reader);
@@ -25,6 +26,7 @@ class Orders {
   const Card& card_;
   Steward& steward_;
   Reporter& reporter_;
+  Summary& summary_;
   Time leasesEnd_ = Time::max();
   Time suspensionEnd_ = Time::max();
 };

@@ -27,6 +27,7 @@ void Reporter::greet(Socket& socket) {
   hello.number(std::lround(config().weight * 1000), card.frameBytes, config().gpuMemory.value_or(0));
   hello.number(card.initialHostLimit, config().hostMemory.has_value(), card.donors.size());
   for (const DonorOffer& donor : card.donors) hello.text(donor.uuid).number(donor.loopbackBytes);
+  hello.number(config().inPlace, config().check);
   socket.send(Message::hello, hello.bytes);
   const Lock lock(pagingMutex());
   socket.send(Message::stats, encode(steward_.status()));
@@ -87,6 +88,8 @@ std::string Reporter::encode(const Status& status) {
   writer.number(status.donors.size());
   for (const Status::Donor& donor : status.donors) write(donor.traffic);
   writer.number(status.planId, counters.remadeBytes, counters.reruns, counters.remakeNs);
+  writer.number(counters.timedNs, counters.inPlaceNs, counters.inPlaceLaunchBytes, counters.inPlaceBlockBytes);
+  writer.number(arena_.ledger()[Account::fixedOnHost]);
   return std::move(writer.bytes);
 }
 

@@ -10,6 +10,8 @@ namespace huvm {
 namespace {
 
 constexpr Clock::duration kUsualPause = 10ms;
+/// How long a job that ends waits for its verdict. After that the one before will do.
+constexpr Clock::duration kLastWord = 250ms;
 
 }  // namespace
 
@@ -37,11 +39,24 @@ void Tenant::stop() {
   ticker_.stop();
   const std::lock_guard talking(talking_);
   tidyAndReport(true);
+  summarize();
   daemon_.flush();
   daemon_.close();
   recorder_.hangUp(Clock::now() + Socket::kPatience);
   const Lock lock(pagingMutex());
   steward_.retire();
+}
+
+void Tenant::summarize() {
+  Lock lock(pagingMutex());
+  const Status status = steward_.status();
+  const bool hasOverflowed = steward_.hasEvicted() || status.counters.inPlaceNs > 0;
+  lock.unlock();
+  if (config().quiet || !hasOverflowed) return;
+  // The verdict on the last stats comes before the answer to this.
+  daemon_.send(Message::sync);
+  listen(Message::synced, Clock::now() + (config().lockstep ? Socket::kPatience : kLastWord));
+  summary_.print(status, daemon_.isOpen());
 }
 
 void Tenant::disown() {

@@ -19,11 +19,11 @@ class Tenant {
       : arena_(arena),
         steward_(steward),
         reporter_(arena, steward, daemon_, recorder_),
-        orders_(arena.card(), steward, reporter_) {}
+        orders_(arena.card(), steward, reporter_, summary_) {}
 
   /// Greets the daemon, waits a moment for its first leases, and starts the thread.
   void start();
-  /// Sends what is left and ends the connections. The arena can still be used.
+  /// Sends what is left, prints the summary and ends the connections. The arena can still be used.
   void stop();
   /// In a forked child, where the thread is gone and the connections are the parent's.
   void disown();
@@ -38,6 +38,7 @@ class Tenant {
   void tidyAndReport(bool withStats);
   void listen(Message until, Time deadline);
   void finishEvacuations();
+  void summarize();
   Clock::duration pause();
 
   const Arena& arena_;
@@ -46,6 +47,7 @@ class Tenant {
   Socket daemon_;
   Socket recorder_;
   Reporter reporter_;
+  Summary summary_;
   Orders orders_;
   Ticker ticker_;
   std::atomic<bool> stopped_ = false;

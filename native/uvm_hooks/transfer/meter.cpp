@@ -1,34 +1,67 @@
 #include "transfer/meter.h"
 
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
 #include "base/driver.h"
 
 namespace huvm {
 namespace {
 
-constexpr std::size_t kMaxSpans = 4096;
+constexpr std::size_t kMaxSpans = 16384;
+constexpr double kLongestOdds = 64;
+/// Timing an occasion costs about 4 µs. That is a thousandth of the first, and a twenty-fifth of the second.
+constexpr double kElapsedNsPerSample = 4e6;
+constexpr double kLostNsPerSample = 1e5;
+/// The odds follow about this much of the past, so that they hold still through the phases of a step.
+constexpr double kMemoryNs = 2e9;
+
+double nanosBetween(CUevent from, CUevent to) {
+  float millis = 0;
+  return from != to && driver().eventElapsedTime(&millis, from, to) == CUDA_SUCCESS && millis > 0 ? millis * 1e6 : 0;
+}
 
 }  // namespace
 
-CUevent Meter::start(const Stream& stream) {
-  return random_() % odds_ == 0 && spans_.size() < kMaxSpans ? record(stream) : nullptr;
+Meter::Start Meter::start(const Stream& stream) {
+  ++occasions_;
+  return random_() % odds_ == 0 && spans_.size() < kMaxSpans ? Start{record(stream), odds_} : Start{};
 }
 
-void Meter::stop(CUevent start, const Stream& stream, bool counts) {
-  if (start == nullptr) return;
-  counts ? spans_.push_back({stream.context(), start, record(stream)}) : spare_.push_back(start);
+void Meter::stop(Start start, const Stream& stream, Counter counter, double share) {
+  if (start.event == nullptr) return;
+  const CUevent end = share > 0 ? record(stream) : start.event;
+  spans_.push_back({stream.context(), start.event, end, counter, share * static_cast<double>(start.odds)});
 }
 
-std::uint64_t Meter::harvest() {
+void Meter::harvest() {
   const BesideCapture relaxed;
-  double millis = 0;
+  double elapsedNs = 0;
+  double lostNs = 0;
   for (; !spans_.empty() && driver().eventQuery(spans_.front().end) == CUDA_SUCCESS; spans_.pop_front()) {
-    const auto [context, start, end] = spans_.front();
+    auto [context, start, end, counter, weight] = spans_.front();
     const InContext scope(context);
-    float span = 0;
-    if (driver().eventElapsedTime(&span, start, end) == CUDA_SUCCESS && span > 0) millis += span;
-    spare_.insert(spare_.end(), {start, end});
+    const double spanNs = weight * nanosBetween(start, end);
+    counters_.*counter += static_cast<std::uint64_t>(spanNs);
+    lostNs += spanNs;
+    if (start != end) spare_.push_back(start);
+    // Another stream's span may have ended later than this one.
+    const double laterNs = nanosBetween(latest_ != nullptr ? latest_ : start, end);
+    if (latest_ == nullptr || laterNs > 0) std::swap(latest_, end);
+    if (end != nullptr) spare_.push_back(end);
+    elapsedNs += laterNs;
   }
-  return static_cast<std::uint64_t>(millis * 1e6) * odds_;
+  counters_.timedNs += static_cast<std::uint64_t>(elapsedNs);
+  if (elapsedNs > 0) adapt(elapsedNs, lostNs);
+}
+
+void Meter::adapt(double elapsedNs, double lostNs) {
+  affordable_ += elapsedNs / kElapsedNsPerSample + lostNs / kLostNsPerSample;
+  odds_ = static_cast<std::uint64_t>(std::clamp(occasions_ / affordable_, 1.0, kLongestOdds));
+  const double kept = std::exp(-elapsedNs / kMemoryNs);
+  occasions_ *= kept;
+  affordable_ *= kept;
 }
 
 CUevent Meter::record(const Stream& stream) {

@@ -5,33 +5,54 @@
 #include <random>
 #include <vector>
 
+#include "protocol/journal.h"
 #include "transfer/stream.h"
 
 namespace huvm {
 
-/// Estimates how long the job's streams spend on something, such as waiting for paging. Timing every occasion would
-/// cost a few percent, so it times a random one in `odds`, with an event before it and one after it.
+/// Estimates the time that huvm costs the job's streams, and out of how much, on the GPU's own clock. Timing every
+/// occasion would cost a few percent, so it times a random sample, with an event before each and one after it. The more
+/// time the job loses, the less those events matter, and the larger the sample is.
 class Meter {
  public:
-  explicit Meter(std::uint64_t odds) : odds_(odds) {}
+  using Counter = std::uint64_t Counters::*;
+  struct Start {
+    /// Null unless this occasion is timed.
+    CUevent event = nullptr;
+    /// How many occasions it stands for.
+    std::uint64_t odds = 0;
+  };
 
-  /// Null unless this occasion is timed. The stream must be of the context that the meter is for.
-  CUevent start(const Stream& stream);
-  /// Two events are never quite at the same time, so an occasion that had no reason to take time does not count.
-  void stop(CUevent start, const Stream& stream, bool counts);
-  /// The nanoseconds that have become known since this was last asked.
-  std::uint64_t harvest();
+  explicit Meter(Counters& counters) : counters_(counters) {}
+
+  /// The stream must be of the context that the meter is for.
+  Start start(const Stream& stream);
+  /// `share` of the time since `start` goes to `counter`. Two events are never quite at the same time, so it must be 0
+  /// for an occasion that had no reason to take time.
+  void stop(Start start, const Stream& stream, Counter counter, double share = 1);
+  /// Adds what has become known to the counters.
+  void harvest();
 
  private:
   struct Span {
     CUcontext context;
     CUevent start;
+    /// The same as `start` if the span has no weight, and only shows the time.
     CUevent end;
+    Counter counter;
+    double weight;
   };
 
   CUevent record(const Stream& stream);
+  void adapt(double elapsedNs, double lostNs);
 
-  std::uint64_t odds_;
+  Counters& counters_;
+  std::uint64_t odds_ = 1;
+  /// Of late: how many occasions there have been, and how many of them the job could afford to have timed.
+  double occasions_ = 0;
+  double affordable_ = 0;
+  /// The latest event that `Counters::timedNs` reaches to.
+  CUevent latest_ = nullptr;
   std::minstd_rand random_;
   std::deque<Span> spans_;
   std::vector<CUevent> spare_;

@@ -1,7 +1,7 @@
 // Lets a process that a scheduler has suspended run for a moment. Only its own hook can give back what it has borrowed.
 import { writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { isRunning, isStopped, readOrEmpty, startTimeOf } from '../background.js';
+import { isRunning, isStopped, readOrEmpty, startTimeOf } from './background.js';
 
 /** The two versions of cgroups: the process's line in /proc, where that tree is, and how a group of it is frozen. */
 const FREEZERS = [

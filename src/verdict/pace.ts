@@ -1,0 +1,79 @@
+// What has become of a context's time of late. Times are on its GPU's clock, which on an emulated machine is emulated.
+import type { Stats } from '../protocol/messages.js';
+
+/** The hook only samples its losses, so they are judged over this long. */
+const WINDOW_NS = 10e9;
+/** A young job is judged by this share of its launches, the last ones, since its first steps are not like the rest. */
+const YOUNG_SHARE = 1 / 3;
+/** A report is kept if it lengthens the window by this share. That bounds their number. */
+const LEAST_GROWTH = 1 / 64;
+const LEAST_GAP_NS = 1e6;
+const SLOW_SPEED = 0.5;
+/** Longer than pinning, trials and the first plan usually take. */
+const SETTLING_NS = 20e9;
+
+export interface Window {
+  /** The estimated share of native speed: the share of the time that is not lost. */
+  speed: number;
+  /** Shares of the time. */
+  lost: { waiting: number; inPlace: number; remaking: number };
+  /** Bytes a second, in both directions together. `hostRate` includes what took a donor's link. */
+  hostRate: number;
+  peerRate: number;
+  /** Whether more of the evicted blocks were missed than were fetched in time. */
+  mostlyFaults: boolean;
+}
+
+/** No job is taken to stand still, however the samples fall. */
+const MOST_LOST = 0.99;
+
+function windowBetween(from: Stats, to: Stats): Window {
+  const ns = to.timedNs - from.timedNs;
+  const growth = (read: (stats: Stats) => number): number => Math.max(0, read(to) - read(from));
+  const [waiting, inPlace, remaking] = (['stallNs', 'inPlaceNs', 'remakeNs'] as const).map((counter) =>
+    growth((stats) => stats[counter]),
+  );
+  // Streams that lose time at once each count, so the losses can add up to more than all.
+  const whole = Math.max(ns, (waiting + inPlace + remaking) / MOST_LOST);
+  return {
+    speed: 1 - (waiting + inPlace + remaking) / whole,
+    lost: { waiting: waiting / whole, inPlace: inPlace / whole, remaking: remaking / whole },
+    hostRate: growth(({ bytes }) => bytes.toHost + bytes.fromHost) / (ns / 1e9),
+    peerRate: growth(({ bytes }) => bytes.toPeer + bytes.fromPeer) / (ns / 1e9),
+    mostlyFaults: growth(({ faults }) => faults) > growth(({ prefetches }) => prefetches),
+  };
+}
+
+export class Pace {
+  /** Undefined until the hook has timed something, which it does only for a job that has not fitted. */
+  window?: Window;
+  private readonly reports: Stats[];
+  private slowSinceNs?: number;
+
+  constructor(stats: Stats) {
+    this.reports = [stats];
+  }
+
+  report(stats: Stats): void {
+    const { reports } = this;
+    const { timedNs, launches } = stats;
+    // The clock starts when the job overflows, and what came before is in no window.
+    if (timedNs === 0) reports.splice(0, Infinity, stats);
+    const gapNs = timedNs - reports[reports.length - 1].timedNs;
+    if (gapNs < Math.max(LEAST_GAP_NS, LEAST_GROWTH * Math.min(WINDOW_NS, timedNs - reports[0].timedNs))) return;
+
+    const isOld = (report: Stats): boolean =>
+      timedNs - report.timedNs >= WINDOW_NS || report.launches <= (1 - YOUNG_SHARE) * launches;
+    // What a job lost before it had any plan says nothing of it now.
+    const isUnplanned = (report: Stats): boolean => report.planId === 0 && stats.planId > 0;
+    while (reports.length > 1 && (isOld(reports[1]) || isUnplanned(reports[0]))) reports.shift();
+    reports.push(stats);
+    this.window = windowBetween(reports[0], stats);
+    this.slowSinceNs = this.window.speed < SLOW_SPEED ? (this.slowSinceNs ?? timedNs) : undefined;
+  }
+
+  /** Whether it has been below half of native speed for so long that this is not just its start. */
+  hasSettledSlow(): boolean {
+    return this.reports[this.reports.length - 1].timedNs - (this.slowSinceNs ?? Infinity) >= SETTLING_NS;
+  }
+}

@@ -1,0 +1,48 @@
+import { expect, test } from 'vitest';
+import type { Stats } from '../../src/protocol/messages.js';
+import { Pace } from '../../src/verdict/pace.js';
+
+/** A job whose reports come ten times a second of its clock. */
+function job() {
+  const bytes = { toPeer: 0, fromPeer: 0, toHost: 0, fromHost: 0 };
+  let stats = {
+    timedNs: 0,
+    stallNs: 0,
+    inPlaceNs: 0,
+    remakeNs: 0,
+    launches: 0,
+    faults: 0,
+    prefetches: 0,
+    bytes,
+  } as Stats;
+  const pace = new Pace(stats);
+  function work(seconds: number, lostShare: number): void {
+    for (let report = 0; report < 10 * seconds; report++) {
+      const { timedNs, stallNs, launches } = stats;
+      pace.report(
+        (stats = { ...stats, timedNs: timedNs + 1e8, stallNs: stallNs + lostShare * 1e8, launches: launches + 100 }),
+      );
+    }
+  }
+  return { pace, work };
+}
+
+test('a slow start is neither in the estimate nor a reason to warn, and a lasting loss is both', () => {
+  const { pace, work } = job();
+  work(8, 0.9);
+  expect(pace.hasSettledSlow()).toBe(false);
+  work(6, 0.1);
+  expect(pace.window?.speed).toBeCloseTo(0.9);
+  work(100, 0.1);
+  work(15, 0.8);
+  expect(pace.window?.speed).toBeCloseTo(0.2);
+  expect(pace.hasSettledSlow()).toBe(false);
+  work(15, 0.8);
+  expect(pace.hasSettledSlow()).toBe(true);
+});
+
+test('streams that wait at once cannot lose more than all of the time', () => {
+  const { pace, work } = job();
+  work(5, 4.3);
+  expect(pace.window).toMatchObject({ speed: expect.closeTo(0.01), lost: { waiting: expect.closeTo(0.99) } });
+});
