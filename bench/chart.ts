@@ -2,12 +2,37 @@
 import * as Plot from '@observablehq/plot';
 import { parseHTML } from 'linkedom';
 import { printable } from '../src/text.js';
-import { headline, ratioText, type Report, type Result, variantOf } from './results.js';
+import { headline, ratioText, type Report, type Row, rowsOf } from './results.js';
 
 const BOUND = 'bound of the host link';
 const WIDTH = 760;
+const LETTER_WIDTH = 6.5;
 const LEGEND_ROW = 18;
 const MAX_LABEL_LENGTH = 28;
+
+/** A variant's colour goes by its name alone, so that it is the same in every report. */
+const COLOURS: Record<string, string> = {
+  [BOUND]: '#999999',
+  demand: '#d1495b',
+  'demand-peer': '#1f77b4',
+  'one-stage': '#7b5ea7',
+  full: '#2a9d5c',
+  save_on_cpu: '#8c564b',
+  checkpointing: '#c45baa',
+};
+/** Each setting mixes its own tint into the policy's colour. */
+const TINTS: Record<string, string> = { 'allocator keep': '#101010', remaking: '#00d0ff', 'host alone': '#ffb000' };
+const TINT_SHARE = 0.6;
+
+function colourOf(variant: string): string {
+  const [policy, ...settings] = variant.split(', ');
+  const channels = (colour: string): number[] => [...Buffer.from(colour.slice(1), 'hex')];
+  const mixed = settings.reduce(
+    (colour, setting) => channels(TINTS[setting]).map((tint, at) => colour[at] + TINT_SHARE * (tint - colour[at])),
+    channels(COLOURS[policy]),
+  );
+  return `#${Buffer.from(mixed).toString('hex')}`;
+}
 
 /** Speeds are percentages of the native speed. `least` and `most` span the repeats. */
 interface Point {
@@ -19,8 +44,8 @@ interface Point {
   most: number;
 }
 
-function pointsOf(results: readonly Result[]): Point[] {
-  const point = (result: Result, variant: string, ms: number, repeatsMs: number[]): Point => {
+function pointsOf(results: readonly Row[]): Point[] {
+  const point = (result: Row, variant: string, ms: number, repeatsMs: number[]): Point => {
     const speed = (stepMs: number): number => (100 * result.nativeMs) / stepMs;
     const [least, most] = [speed(Math.max(...repeatsMs)), speed(Math.min(...repeatsMs))];
     return { workload: result.workload, variant, ratio: result.oversubscription, speed: speed(ms), least, most };
@@ -28,10 +53,12 @@ function pointsOf(results: readonly Result[]): Point[] {
   const paged = results.filter(({ policy }) => policy !== 'save_on_cpu');
   const bounds = new Map(paged.map((result) => [`${result.oversubscription} ${result.workload}`, result]));
   return [
-    ...results.map((result) => point(result, variantOf(result), result.stepMs, result.repeatsMs)),
+    ...results.map((result) => point(result, result.variant, result.stepMs, result.repeatsMs)),
     ...[...bounds.values()].map((result) => point(result, BOUND, result.boundMs, [result.boundMs])),
   ];
 }
+
+const longest = (texts: string[]): number => Math.max(...texts.map(({ length }) => length));
 
 const distinct = <T>(values: T[]): T[] => [...new Set(values)];
 
@@ -39,7 +66,7 @@ function bars(points: Point[], variants: string[], rows: number): Plot.PlotOptio
   const at = { y: 'variant', fy: 'workload' };
   return {
     height: 80 + rows * (20 * variants.length + 12),
-    marginLeft: 170,
+    marginLeft: 20 + LETTER_WIDTH * longest(variants),
     x: { label: '% of native speed', domain: [0, Math.max(110, ...points.map(({ most }) => most + 10))], grid: true },
     y: { label: null, domain: variants, tickSize: 0 },
     marks: [
@@ -53,13 +80,15 @@ function bars(points: Point[], variants: string[], rows: number): Plot.PlotOptio
 function curves(points: Point[], variants: string[], rows: number): Plot.PlotOptions {
   const at = { x: 'ratio', fy: 'workload' };
   const sorted = points.toSorted((a, b) => a.ratio - b.ratio);
-  const marginTop = 44 + LEGEND_ROW * Math.ceil(variants.length / 4);
+  const legendWidth = 30 + LETTER_WIDTH * longest(variants);
+  const across = Math.floor((WIDTH - 55) / legendWidth);
+  const marginTop = 44 + LEGEND_ROW * Math.ceil(variants.length / across);
   // Plot's own legends are HTML, which an SVG file cannot hold.
   const legend = variants.map((variant, index) =>
     Plot.text([variant], {
       frameAnchor: 'top-left',
-      dx: 175 * (index % 4),
-      dy: 28 - marginTop + LEGEND_ROW * Math.floor(index / 4),
+      dx: legendWidth * (index % across),
+      dy: 28 - marginTop + LEGEND_ROW * Math.floor(index / across),
       fy: () => points[0].workload,
       text: () => `● ${variant}`,
       fill: () => variant,
@@ -86,20 +115,19 @@ function curves(points: Point[], variants: string[], rows: number): Plot.PlotOpt
 }
 
 export function drawChart(report: Report): string {
-  const points = pointsOf(report.results);
+  const points = pointsOf(rowsOf(report));
   const variants = distinct(points.map(({ variant }) => variant));
   const workloads = distinct(points.map(({ workload }) => workload));
   const isCurve = points.filter(({ variant }) => variant === BOUND).length > workloads.length;
   const layout = (isCurve ? curves : bars)(points, variants, workloads.length);
-  const colours = ['#d1495b', '#1f77b4', '#2a9d5c', '#e08e0b', '#7b5ea7', '#00798c', '#8c564b', '#c45baa', '#6b8e23'];
   const { document } = parseHTML('<html></html>');
   const svg = Plot.plot({
     document,
     width: WIDTH,
     marginTop: 36,
-    marginRight: 30 + 6 * Math.min(MAX_LABEL_LENGTH, Math.max(...workloads.map(({ length }) => length))),
+    marginRight: 30 + LETTER_WIDTH * Math.min(MAX_LABEL_LENGTH, longest(workloads)),
     marginBottom: 40,
-    color: { domain: variants, range: variants.map((variant, i) => (variant === BOUND ? '#999' : colours[i])) },
+    color: { domain: variants, range: variants.map(colourOf) },
     fy: { label: null, domain: workloads, tickFormat: (name: string) => printable(name).slice(0, MAX_LABEL_LENGTH) },
     ...layout,
   });

@@ -1,13 +1,13 @@
 // What `huvm bench` does with its options.
-import { writeFileSync } from 'node:fs';
 import { join, parse } from 'node:path';
 import { say } from '../src/cli/say.js';
 import { loadMachine, type Machine } from '../src/emulator/index.js';
 import { UserError } from '../src/errors.js';
-import type { Policy } from '../src/protocol/policy.js';
+import { POLICIES, type Policy, usesLeases } from '../src/protocol/policy.js';
 import { formatSize } from '../src/sizes.js';
-import { checkWritable } from '../src/trace/output.js';
+import { checkWritable, writeWhole } from '../src/trace/output.js';
 import { writeTimeline } from '../src/trace/timeline.js';
+import { version } from '../src/version.js';
 import { type Card, findCard, findNeighbours } from './card.js';
 import { withProgress } from './progress.js';
 import { type Findings, formatReport, type Report, type Rival, RIVALS } from './results.js';
@@ -23,6 +23,8 @@ export interface BenchOptions {
   scenario?: string;
   emulate?: string;
   oversubscription?: number[];
+  gpuMemory?: number[];
+  targetSpeed?: number;
   policy?: Policy[];
   allocator?: Variant['allocator'][];
   recompute?: Variant['recompute'][];
@@ -37,8 +39,6 @@ export interface BenchOptions {
   svg?: string;
   timeline?: string;
 }
-
-const DEFAULT_POLICIES: Policy[] = ['demand', 'full'];
 
 function siteFor(card: Card, machine: Machine | undefined, { donors, spare, loopbackPeer }: BenchOptions): Site {
   const neighbours = findNeighbours(card, machine);
@@ -62,17 +62,35 @@ const rivalsOf = ({ saveOnCpu, checkpointing }: BenchOptions): Rival[] => [
   ...(checkpointing ? (['checkpointing'] as const) : []),
 ];
 
+const policiesOf = ({ policy, targetSpeed }: BenchOptions): Policy[] =>
+  policy ?? (targetSpeed === undefined ? ['demand', 'full'] : ['full']);
+
+function budgetsOf({ oversubscription = [1.5], gpuMemory, targetSpeed }: BenchOptions): Partial<Variant>[] {
+  if (targetSpeed !== undefined) return [{ targetSpeed }];
+  return (
+    gpuMemory?.map((bytes) => ({ gpuMemory: bytes })) ?? oversubscription.map((ratio) => ({ oversubscription: ratio }))
+  );
+}
+
+/** The page shows what peers gain. So the best policy runs once more without them, if it had any. */
+function hostAloneOptions({ donorGpus = [] }: Site, options: BenchOptions): BenchOptions | undefined {
+  const best = POLICIES.findLast((policy) => usesLeases(policy) && policiesOf(options).includes(policy));
+  const hasPeers = donorGpus.length > 0 || options.loopbackPeer !== undefined;
+  if (options.html === undefined || !best || !hasPeers) return undefined;
+  return { ...options, policy: [best], loopbackPeer: undefined, saveOnCpu: false, checkpointing: false };
+}
+
 function variantsFor(site: Site, options: BenchOptions): Variant[] {
-  const { oversubscription: ratios = [1.5], policy: policies = DEFAULT_POLICIES, loopbackPeer } = options;
+  const { loopbackPeer } = options;
   const recomputesOf = (policy: Policy) => (policy === 'full' && options.recompute) || (['off'] as const);
-  const variants = ratios.flatMap((oversubscription) =>
+  const variants = budgetsOf(options).flatMap((budget) =>
     (options.allocator ?? ['auto']).flatMap((allocator) =>
-      policies.flatMap((policy) =>
+      policiesOf(options).flatMap((policy) =>
         recomputesOf(policy).map((recompute): Variant => ({
           policy,
           allocator,
           recompute,
-          oversubscription,
+          ...budget,
           site,
           loopbackPeer,
         })),
@@ -95,11 +113,18 @@ function timelineWriter(file: string | undefined, runs: number): Observers['onTi
   };
 }
 
-const reportOf = (card: Card, site: Site, options: BenchOptions, findings: Findings): Report => ({
+const reportOf = (card: Card, site: Site, options: BenchOptions, findings: Findings, alone?: Findings): Report => ({
+  version,
+  date: new Date().toISOString(),
   clock: site.machine ? 'emulated' : 'gpu',
   machine: describeSite(card, site, options.loopbackPeer),
   hostRate: card.hostRate,
-  ...findings,
+  results: findings.results,
+  hostAlone: alone?.results,
+  failures: [
+    ...findings.failures,
+    ...(alone?.failures ?? []).map(({ run, error }) => ({ run: `${run}, host alone`, error })),
+  ],
 });
 
 async function measureWorkloads(command: string[], options: BenchOptions, machine?: Machine): Promise<Report> {
@@ -115,17 +140,26 @@ async function measureWorkloads(command: string[], options: BenchOptions, machin
   if (command.length > 0) workloads.push(await commandWorkload(command, { machine, donorGpus: [] }, repeats));
   const onTimed = timelineWriter(options.timeline, workloads.length * variants.length);
   const findings = await withProgress((onProgress) => runVariants(workloads, variants, card, { onProgress, onTimed }));
-  return reportOf(card, site, options, findings);
+  const again = hostAloneOptions(site, options);
+  const alone =
+    again &&
+    (await withProgress((onProgress) =>
+      runVariants(workloads, variantsFor({ machine, donorGpus: [] }, again), card, { onProgress }),
+    ));
+  return reportOf(card, site, options, findings, alone);
 }
 
 async function measureScenario(file: string, options: BenchOptions, machine?: Machine): Promise<Report> {
   const scenario = loadScenario(file, machine);
   const { site, jobs } = scenario;
-  const policies = options.policy ?? DEFAULT_POLICIES;
+  const policies = policiesOf(options);
   const card = await findCard(site.machine, jobs[0].gpu);
   const onTimed = timelineWriter(options.timeline, jobs.length * policies.length);
   const findings = await withProgress((onProgress) => runScenario(scenario, policies, { onProgress, onTimed }));
-  return reportOf(card, site, options, findings);
+  const again = hostAloneOptions(site, options);
+  const peerless = { jobs, site: { machine: site.machine, donorGpus: [] } };
+  const alone = again && (await withProgress((onProgress) => runScenario(peerless, policiesOf(again), { onProgress })));
+  return reportOf(card, site, options, findings, alone);
 }
 
 export async function bench(command: string[], options: BenchOptions): Promise<void> {
@@ -139,8 +173,8 @@ export async function bench(command: string[], options: BenchOptions): Promise<v
     : measureScenario(scenario, options, machine));
   console.log(options.json ? JSON.stringify(report, null, 2) : formatReport(report));
   // The library of charts is slow to load.
-  if (html) writeFileSync(html, (await import('./html.js')).formatHtml(report));
-  if (svg && report.results.length > 0) writeFileSync(svg, (await import('./chart.js')).drawChart(report));
+  if (html) writeWhole(html, (await import('./html.js')).formatHtml(report));
+  if (svg && report.results.length > 0) writeWhole(svg, (await import('./chart.js')).drawChart(report));
   for (const { run, error } of report.failures) say(`${run}: ${error}`);
   if (report.failures.length > 0 || report.results.some(({ verified }) => verified === false)) process.exitCode = 1;
 }

@@ -1,5 +1,7 @@
 import { InvalidArgumentError } from 'commander';
 
+export const MAX_OVERSUBSCRIPTION = 100;
+
 /** A parser, for commander, of whole numbers within limits. */
 export const wholeNumber =
   (least: number, most: number) =>

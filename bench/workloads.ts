@@ -7,6 +7,7 @@ import { traceOf } from '../src/trace/from-records.js';
 import { readTrace } from '../src/trace/read.js';
 import { MAX_RECORDING_BYTES, type Recording } from '../src/trace/recording.js';
 import { peakBytes, type Trace } from '../src/trace/trace.js';
+import { speedIn } from '../src/verdict/verdict.js';
 import { countBetween, countLast, type Counts, findSteps, mean } from './measure.js';
 import type { ReplayResult } from './replayer/replay.js';
 import { type Job, type Outcome, type Site, Testbed } from './testbed.js';
@@ -17,6 +18,8 @@ export interface Measurement extends Counts {
   repeatsMs: number[];
   /** Of this run, where that can differ from the trace's. */
   peakBytes?: number;
+  /** The share of native speed in the run's own verdict, if it had one. */
+  estimatedSpeed?: number;
 }
 
 /** How to run a workload. Without `hook` it runs natively. */
@@ -76,16 +79,21 @@ export function traceWorkload(nameOrFile: string, passes: { warmup?: number; rep
         throw new UserError(`its records are over the limit of ${formatSize(MAX_RECORDING_BYTES)} (lower --repeats)`);
       }
       if (recording) onTimed?.(recording);
-      return { verified: wrongPages === 0, repeatsMs: stepMs, ...countLast(recording?.records ?? [], launches, steps) };
+      return {
+        verified: wrongPages === 0,
+        repeatsMs: stepMs,
+        estimatedSpeed: speedIn(outcome.stderr),
+        ...countLast(recording?.records ?? [], launches, steps),
+      };
     },
   };
 }
 
-async function listenTo(testbed: Testbed, job: Job): Promise<Recording> {
-  const { failure, recording } = await testbed.run(job);
+async function listenTo(testbed: Testbed, job: Job): Promise<{ recording: Recording; stderr: string }> {
+  const { failure, recording, stderr } = await testbed.run(job);
   if (failure) throw new UserError(`${job.command[0]} ${failure}`);
   if (!recording) throw new UserError(`${job.command[0]} allocated no GPU memory`);
-  return recording;
+  return { recording, stderr };
 }
 
 /** Runs the command once, with all the memory there is, to learn its peak and its trace. */
@@ -93,12 +101,12 @@ export async function commandWorkload(command: string[], site: Site, repeats = 1
   const first = await Testbed.with(site, (testbed) =>
     listenTo(testbed, { command, hook: { recompute: 'off' }, listen: 'timed' }),
   );
-  const trace = traceOf(first.records);
+  const trace = traceOf(first.recording.records);
   const noStep = (): UserError => new UserError(`${command[0]} has no repeating step to time (run it for more steps)`);
   if (trace.repeat.length === 0) throw noStep();
 
   async function runOnce(testbed: Testbed, { onTimed, extraArguments = [], hook, env, signal }: Setting) {
-    const recording = await listenTo(testbed, {
+    const { recording, stderr } = await listenTo(testbed, {
       command: [...command, ...extraArguments],
       // Only the hook can see the steps, so the native run has it too, with nothing to page.
       hook: hook ?? { recompute: 'off' },
@@ -114,7 +122,10 @@ export async function commandWorkload(command: string[], site: Site, repeats = 1
     if (steps.length === 0) throw noStep();
     const counts = countBetween(recording.records, steps[0].from, steps[steps.length - 1].to, steps.length);
     const setup = recording.records.filter((record) => record.type === 'alloc' || record.type === 'free');
-    return { ms: mean(steps.map(({ ms }) => ms)), counts: { ...counts, peakBytes: peakBytes({ setup, repeat: [] }) } };
+    return {
+      ms: mean(steps.map(({ ms }) => ms)),
+      counts: { ...counts, peakBytes: peakBytes({ setup, repeat: [] }), estimatedSpeed: speedIn(stderr) },
+    };
   }
 
   return {

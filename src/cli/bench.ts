@@ -1,12 +1,14 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { BenchOptions } from '../../bench/command.js';
-import { wholeNumber } from '../../bench/options.js';
+import { MAX_OVERSUBSCRIPTION, wholeNumber } from '../../bench/options.js';
 import { POLICIES } from '../protocol/policy.js';
-import { list, size } from './options.js';
+import { gpuSize, list, size } from './options.js';
 
 const SET_BY_SCENARIO = [
   'trace',
   'oversubscription',
+  'gpuMemory',
+  'targetSpeed',
   'allocator',
   'recompute',
   'donors',
@@ -27,8 +29,16 @@ const oneOf =
 
 function ratio(text: string): number {
   const value = Number(/^\s*([\d.]+)x?\s*$/i.exec(text)?.[1]);
-  if (value >= 0.1 && value <= 100) return value;
-  throw new InvalidArgumentError(`${JSON.stringify(text)} is not a ratio from 0.1 to 100, such as 1.5.`);
+  if (value >= 0.1 && value <= MAX_OVERSUBSCRIPTION) return value;
+  throw new InvalidArgumentError(
+    `${JSON.stringify(text)} is not a ratio from 0.1 to ${MAX_OVERSUBSCRIPTION}, such as 1.5.`,
+  );
+}
+
+function percent(text: string): number {
+  const value = Number(/^\s*([\d.]+)\s*%?\s*$/.exec(text)?.[1]);
+  if (value >= 1 && value <= 100) return value;
+  throw new InvalidArgumentError(`${JSON.stringify(text)} is not a percentage from 1 to 100, such as 90.`);
 }
 
 const append = (text: string, before: string[] = []): string[] => [...before, text];
@@ -44,7 +54,21 @@ export function addBenchCommand(program: Command): void {
     )
     .option('--emulate <machine>', 'run on an emulated machine: h200, hgx-h200, dgx1 or a file')
     .option('--oversubscription <ratios>', 'peak over budget; several give a curve (default: 1.5)', list(ratio))
-    .option('--policy <names>', `some of ${POLICIES.join(', ')} (default: demand,full)`, list(oneOf(POLICIES)))
+    .addOption(
+      new Option('--gpu-memory <sizes>', 'the budgets as sizes, instead')
+        .argParser(list(gpuSize))
+        .conflicts('oversubscription'),
+    )
+    .addOption(
+      new Option('--target-speed <percent>', 'find the smallest budget that reaches this share of native speed')
+        .argParser(percent)
+        .conflicts(['oversubscription', 'gpuMemory', 'timeline']),
+    )
+    .option(
+      '--policy <names>',
+      `some of ${POLICIES.join(', ')} (default: demand,full; full for a target speed)`,
+      list(oneOf(POLICIES)),
+    )
     .option('--allocator <names>', 'auto, keep or both (default: auto)', list(oneOf(['auto', 'keep'])))
     .option(
       '--recompute <names>',

@@ -1,12 +1,14 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { drawChart } from '../../bench/chart.js';
+import { speedText } from '../../bench/results.js';
 import { loadScenario } from '../../bench/scenario.js';
 import { replayerCommand } from '../../bench/workloads.js';
 import { loadMachine } from '../../src/emulator/index.js';
 import { MiB } from '../../src/sizes.js';
 import { readTrace } from '../../src/trace/read.js';
 import { countSteps, peakBytes } from '../../src/trace/trace.js';
-import { HUVM, huvm, runBesideDaemon, scratchFile, smallTrace } from '../support/replays.js';
+import { HUVM, huvm, remakableTrace, runBesideDaemon, scratchFile, smallTrace } from '../support/replays.js';
 
 function bench(...args: string[]) {
   const { status, stdout, stderr } = huvm('bench', '--json', ...args);
@@ -33,24 +35,6 @@ test('what --record writes of a paging job, bench replays, with the stalls left 
   expect(demand.faults).toBeGreaterThan(0);
   expect(full.stepMs).toBeGreaterThanOrEqual(full.boundMs);
 });
-
-/** Each layer keeps the output of a slow launch, and that of two quick ones of which the second works in place. */
-function remakableTrace(layers = 24): string {
-  const outputs = Array.from({ length: layers }, (_, layer) => [2 * layer + 1, 2 * layer + 2]);
-  const step = [
-    'mark step',
-    ...outputs.flatMap(([slow, quick]) => [
-      ...[slow, quick].map((id) => `alloc 0 ${id} ${64 * MiB}`),
-      `launch 0 ${slow} multiply 600 ${slow} once`,
-      `launch 0 ${slow},${quick} normalize 40 ${quick} again`,
-      `launch 0 ${quick} clamp 30 ${quick} again`,
-    ]),
-    ...outputs
-      .toReversed()
-      .flatMap((ids) => [`launch 0 ${ids} backward 1200 - once`, ...ids.map((id) => `free 0 ${id}`)]),
-  ];
-  return scratchFile('remakable.trace', ['version 2', ...step, 'mark repeat', ...step, ...step, ...step].join('\n'));
-}
 
 test('a recording says what its launches write, and bench shows what remaking gains with it', async () => {
   const [recorded, timeline] = [scratchFile('job.trace'), scratchFile('job.json')];
@@ -126,7 +110,44 @@ test('several oversubscriptions give a curve, a report and a timeline each', () 
   expect(existsSync(timeline.replace('a.json', 'a.-script-demand-2x.json'))).toBe(true);
 });
 
+test('a target speed gives a budget that reaches it, where 2% less does not', () => {
+  const flags = ['--emulate', 'h200', '--trace', smallTrace(8)];
+  const [found] = bench(...flags, '--target-speed', '80%').results;
+  expect(found).toMatchObject({ policy: 'full', targetSpeed: 80, peakBytes: 544 * MiB, verified: true });
+  const sizes = [found.budgetBytes, Math.floor(found.budgetBytes / 1.02)];
+  const [enough, short] = bench(...flags, '--policy', 'full', '--gpu-memory', sizes.join()).results;
+  expect([enough.budgetBytes, short.budgetBytes]).toEqual(sizes);
+  expect(enough.nativeMs / enough.stepMs).toBeGreaterThanOrEqual(0.8);
+  expect(short.nativeMs / short.stepMs).toBeLessThan(0.8);
+  expect(Math.abs(enough.estimatedSpeed - enough.nativeMs / enough.stepMs)).toBeLessThan(0.1);
+});
+
+test('a report opens with its answer, sets the host alone beside peers, and keeps its colours', () => {
+  const html = scratchFile('report.html');
+  const flags = ['--emulate', 'hgx-h200', '--donors', '1', '--trace', smallTrace(), '--gpu-memory', '256m'];
+  const report = bench(...flags, '--html', html);
+  const [full, alone] = [report.results[1], report.hostAlone[0]];
+  expect(report.results).toHaveLength(2);
+  expect(alone).toMatchObject({ policy: 'full', budgetBytes: 256 * MiB, bytes: { fromPeer: 0 } });
+  const page = readFileSync(html, 'utf8');
+  expect(/<h1>(.*)<\/h1>/.exec(page)![1]).toBe(
+    `On the emulated machine, small runs at ${speedText(full)} of native speed with peers, and ${speedText(alone)} ` +
+      'with the host alone, on a budget of 256 MiB for a peak of 816 MiB.',
+  );
+  expect(page).toContain('<td>full, host alone</td><td>0.80</td><td>0.25</td>');
+  const texts = (tag: string) => page.match(RegExp(`(?<=<${tag}>)[^<]+`, 'g'))!;
+  expect(texts('dt')).toEqual(['Job', 'Machine', 'Version', 'Date', ...texts('th')]);
+
+  const colours = (results: object[]) =>
+    drawChart({ ...report, results, hostAlone: [] }).match(/(?<=<rect[^>]*fill=")#\w+/g)!;
+  expect(colours([full])[0]).toBe(colours(report.results)[1]);
+  expect(new Set(colours(report.results)).size).toBe(3);
+});
+
 test.each([
+  [['--gpu-memory', '16'], /must be at least 2 MiB/],
+  [['--target-speed', '0.9'], /"0.9" is not a percentage from 1 to 100/],
+  [['--target-speed', '90', '--gpu-memory', '1g'], /cannot be used with/],
   [['--trace', 'no-such'], /no-such: no such file, nor a bundled trace \(bert, /],
   [['--policy', 'full,best'], /"best" is not one of demand, /],
   [['--oversubscription', '0'], /"0" is not a ratio/],
