@@ -103,7 +103,8 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
   // A launch on another device must not wait for this one's turn: a collective here may be waiting for it.
   if (!isLocal && ticket.operands.empty()) return;
   const std::uint64_t misses = followPlan(launch, ticket, lock);
-  const Meter::Start stall = startStall(&stream);
+  const auto isSettled = [](const Access& access) { return access.block->isSettled(); };
+  const Meter::Start stall = startStall(&stream, !std::ranges::all_of(ticket.accesses, isSettled));
   const Usher::Arrival arrival = parts_.usher.bringIn(stream, ticket.accesses);
   ticket.followsOccupant = arrival.followsOccupant;
   if (!launch.isOwn) ticket.serial = chronicle_.launched(launch, ticket, misses + arrival.faults);
@@ -240,10 +241,10 @@ void Arena::prepare(Lock& lock) {
   if (parts_.guide.isDue() || (parts_.ledger[Account::live] > budget && holds.bytes() > budget / 2)) holds.await(lock);
 }
 
-Meter::Start Arena::startStall(const Stream* stream) {
+Meter::Start Arena::startStall(const Stream* stream, bool isLikely) {
   const bool hasOverflowed = parts_.pager.hasEvicted() || parts_.journal.counters.inPlaceNs > 0;
   const bool isTimed = hasOverflowed && stream != nullptr && stream->context() == parts_.card.context;
-  return isTimed ? parts_.meter.start(*stream) : Meter::Start{};
+  return isTimed ? parts_.meter.start(*stream, isLikely) : Meter::Start{};
 }
 
 void Arena::adoptPlanIfDue(Lock& lock) {

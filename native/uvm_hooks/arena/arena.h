@@ -77,7 +77,7 @@ class Arena {
  private:
   // What allocations and launches have in common.
   void prepare(Lock& lock);
-  Meter::Start startStall(const Stream* stream);
+  Meter::Start startStall(const Stream* stream, bool isLikely = true);
   void adoptPlanIfDue(Lock& lock);
   void keepRoom(Stream* stream);
   void conclude(const Stream* stream, Meter::Start stall, bool waited);

@@ -24,9 +24,10 @@ double nanosBetween(CUevent from, CUevent to) {
 
 }  // namespace
 
-Meter::Start Meter::start(const Stream& stream) {
-  ++occasions_;
-  return random_() % odds_ == 0 && spans_.size() < kMaxSpans ? Start{record(stream), odds_} : Start{};
+Meter::Start Meter::start(const Stream& stream, bool isLikely) {
+  if (isLikely) ++occasions_;
+  const auto odds = static_cast<std::uint64_t>(isLikely ? odds_ : kLongestOdds);
+  return random_() % odds == 0 && spans_.size() < kMaxSpans ? Start{record(stream), odds} : Start{};
 }
 
 void Meter::stop(Start start, const Stream& stream, Counter counter, double share) {
@@ -58,7 +59,7 @@ void Meter::harvest() {
 
 void Meter::adapt(double elapsedNs, double lostNs) {
   affordable_ += elapsedNs / kElapsedNsPerSample + lostNs / kLostNsPerSample;
-  odds_ = static_cast<std::uint64_t>(std::clamp(occasions_ / affordable_, 1.0, kLongestOdds));
+  odds_ = std::clamp(occasions_ / affordable_, 1.0, kLongestOdds);
   const double kept = std::exp(-elapsedNs / kMemoryNs);
   occasions_ *= kept;
   affordable_ *= kept;

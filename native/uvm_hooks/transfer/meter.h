@@ -25,8 +25,9 @@ class Meter {
 
   explicit Meter(Counters& counters) : counters_(counters) {}
 
-  /// The stream must be of the context that the meter is for.
-  Start start(const Stream& stream);
+  /// The stream must be of the context that the meter is for. An occasion that is not likely to take time is seldom
+  /// timed.
+  Start start(const Stream& stream, bool isLikely = true);
   /// `share` of the time since `start` goes to `counter`. Two events are never quite at the same time, so it must be 0
   /// for an occasion that had no reason to take time.
   void stop(Start start, const Stream& stream, Counter counter, double share = 1);
@@ -47,8 +48,8 @@ class Meter {
   void adapt(double elapsedNs, double lostNs);
 
   Counters& counters_;
-  std::uint64_t odds_ = 1;
-  /// Of late: how many occasions there have been, and how many of them the job could afford to have timed.
+  double odds_ = 1;
+  /// Of late: how many likely occasions there have been, and how many of them the job could afford to have timed.
   double occasions_ = 0;
   double affordable_ = 0;
   /// The latest event that `Counters::timedNs` reaches to.
