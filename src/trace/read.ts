@@ -7,6 +7,7 @@ export { MAX_TRACE_BYTES } from './text.js';
 
 /** Events take ten times the memory of their text, so a longer one is checked before any is kept. */
 const LONG_TEXT_LENGTH = 16 * MiB;
+const MAX_KNOWN_LINES = 4096;
 const MAX_LINE_LENGTH = 4 * MiB;
 const MAX_ALLOCATION_BYTES = 1024 * GiB;
 const MAX_STREAMS = 4096;
@@ -19,8 +20,6 @@ const FORMS = new Map([
   ['mark', 'mark step|repeat'],
 ]);
 const SINCE_VERSION_2 = ' WRITES once|again';
-
-const fieldsOf = (content: string): string[] => content.split(/\s+/);
 
 const quote = (text: string): string => JSON.stringify(text.length > 40 ? `${text.slice(0, 40)}...` : text);
 
@@ -129,23 +128,7 @@ class Collector {
   }
 }
 
-/** Calls `take` with each line that holds an event. A refusal gets the file and the line's number. */
-function forEachEvent(text: Text, file: string, take: (content: string, version: number, line: number) => void): void {
-  let line = 0;
-  let version: number | undefined;
-  function read(raw: string): void {
-    line++;
-    const content = raw.trim();
-    if (raw === '' || content.startsWith('#')) return;
-    atLine(file, line, () => {
-      if (raw.length > MAX_LINE_LENGTH) {
-        throw new UserError(`the line is over the limit of ${formatSize(MAX_LINE_LENGTH)}`);
-      }
-      if (version === undefined && /^version(\s|$)/i.test(content)) version = parseVersion(fieldsOf(content));
-      else if (content !== '') take(content, (version ??= 1), line);
-    });
-  }
-
+function forEachLine(text: Text, take: (raw: string) => void): void {
   let rest = '';
   let endedInReturn = false;
   for (const piece of text()) {
@@ -155,23 +138,42 @@ function forEachEvent(text: Text, file: string, take: (content: string, version:
     // Past the limit, only a line's start matters: it is a comment, or it is refused.
     lines[0] = rest.length > MAX_LINE_LENGTH ? rest : rest + lines[0];
     rest = lines.pop() ?? '';
-    lines.forEach(read);
+    lines.forEach(take);
   }
-  read(rest);
-}
-
-function atLine(file: string, line: number, read: () => unknown): void {
-  try {
-    read();
-  } catch (error) {
-    throw new UserError(`${file}:${line}: ${messageOf(error)}`, { cause: error });
-  }
+  take(rest);
 }
 
 /** Goes through all of the events, and keeps them only if there is a `trace` for them. */
 function collect(text: Text, file: string, trace?: Trace): void {
   const collector = new Collector(trace);
-  forEachEvent(text, file, (content, version, line) => collector.add(parseFields(fieldsOf(content), version), line));
+  // A small gzip is long only by repeating its lines, so the check parses each of those once.
+  const known = new Map<string, ReturnType<typeof parseFields>>();
+  let line = 0;
+  let version: number | undefined;
+  function read(raw: string): void {
+    const repeated = known.get(raw);
+    if (repeated) return collector.add(repeated, line);
+    const content = raw.trim();
+    if (content.startsWith('#')) return;
+    if (raw.length > MAX_LINE_LENGTH)
+      throw new UserError(`the line is over the limit of ${formatSize(MAX_LINE_LENGTH)}`);
+    if (content === '') return;
+    const fields = content.split(/\s+/);
+    if (version === undefined && fields[0].toLowerCase() === 'version') return void (version = parseVersion(fields));
+    const event = parseFields(fields, (version ??= 1));
+    if (known.size === MAX_KNOWN_LINES) known.clear();
+    if (!trace) known.set(raw, event);
+    collector.add(event, line);
+  }
+  forEachLine(text, (raw) => {
+    try {
+      line++;
+      read(raw);
+    } catch (error) {
+      throw new UserError(`${file}:${line}: ${messageOf(error)}`, { cause: error });
+    }
+  });
+
   const { live, repeatLine, hasLaunch } = collector;
   for (const [id, madeOn] of live) {
     if (madeOn > repeatLine) throw new UserError(`${file}:${madeOn}: the repeat section never frees allocation ${id}`);
@@ -181,20 +183,10 @@ function collect(text: Text, file: string, trace?: Trace): void {
   throw new UserError(`${section} has no launch`);
 }
 
-/** A file that was cut short is the usual damage, and it shows in the last line, with no need to parse the others. */
-function checkEnd(text: Text, file: string): void {
-  let [content, version, line] = ['mark step', 1, 0];
-  forEachEvent(text, file, (...last) => ([content, version, line] = last));
-  atLine(file, line, () => parseFields(fieldsOf(content), version));
-}
-
 function parse(text: Text, file: string): Trace {
   let length = 0;
   for (const piece of text()) length += piece.length;
-  if (length > LONG_TEXT_LENGTH) {
-    checkEnd(text, file);
-    collect(text, file);
-  }
+  if (length > LONG_TEXT_LENGTH) collect(text, file);
   const trace: Trace = { setup: [], repeat: [] };
   collect(text, file, trace);
   return trace;

@@ -18,10 +18,11 @@ function* piecesOf(descriptor: number, isFile: boolean): Generator<Buffer> {
     let filled = 0;
     while (filled < PIECE_BYTES) {
       const bytes = readSync(descriptor, piece, filled, PIECE_BYTES - filled, isFile ? position + filled : null);
-      if (bytes === 0) return yield piece.subarray(0, filled);
+      if (bytes === 0) break;
       filled += bytes;
     }
-    yield piece;
+    yield piece.subarray(0, filled);
+    if (filled < PIECE_BYTES) return;
   }
 }
 
