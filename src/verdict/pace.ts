@@ -3,8 +3,10 @@ import type { Stats } from '../protocol/messages.js';
 
 /** The hook only samples its losses, so they are judged over this long. */
 const WINDOW_NS = 10e9;
-/** A young job is judged by this share of its launches, the last ones, since its first steps are not like the rest. */
-const YOUNG_SHARE = 1 / 3;
+/** A job's first steps are not like the rest, so it is judged by at most this share of its launches since its start. */
+const YOUNG_SHARE = 0.4;
+/** It takes a few plans to get a step right. What later ones cost is part of how the job runs. */
+const FIRST_PLANS = 4;
 /** A report is kept if it lengthens the window by this share. That bounds their number. */
 const LEAST_GROWTH = 1 / 64;
 const LEAST_GAP_NS = 1e6;
@@ -48,25 +50,26 @@ export class Pace {
   /** Undefined until the hook has timed something, which it does only for a job that has not fitted. */
   window?: Window;
   private readonly reports: Stats[];
+  /** The job starts when it first overflows, and again at each of its first plans. */
+  private start: Stats;
   private slowSinceNs?: number;
 
   constructor(stats: Stats) {
     this.reports = [stats];
+    this.start = stats;
   }
 
   report(stats: Stats): void {
     const { reports } = this;
     const { timedNs, launches } = stats;
-    // The clock starts when the job overflows, and what came before is in no window.
+    if (timedNs === 0 || (this.start.planId < stats.planId && stats.planId <= FIRST_PLANS)) this.start = stats;
     if (timedNs === 0) reports.splice(0, Infinity, stats);
     const gapNs = timedNs - reports[reports.length - 1].timedNs;
     if (gapNs < Math.max(LEAST_GAP_NS, LEAST_GROWTH * Math.min(WINDOW_NS, timedNs - reports[0].timedNs))) return;
 
-    const isOld = (report: Stats): boolean =>
-      timedNs - report.timedNs >= WINDOW_NS || report.launches <= (1 - YOUNG_SHARE) * launches;
-    // What a job lost before it had any plan says nothing of it now.
-    const isUnplanned = (report: Stats): boolean => report.planId === 0 && stats.planId > 0;
-    while (reports.length > 1 && (isOld(reports[1]) || isUnplanned(reports[0]))) reports.shift();
+    const fromLaunch = launches - YOUNG_SHARE * (launches - this.start.launches);
+    const isOld = (report: Stats): boolean => timedNs - report.timedNs >= WINDOW_NS || report.launches <= fromLaunch;
+    while (reports.length > 1 && isOld(reports[1])) reports.shift();
     reports.push(stats);
     this.window = windowBetween(reports[0], stats);
     this.slowSinceNs = this.window.speed < SLOW_SPEED ? (this.slowSinceNs ?? timedNs) : undefined;
