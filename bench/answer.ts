@@ -1,7 +1,7 @@
 // What a report comes to, in a sentence.
 import { groupBy } from '../src/group-by.js';
 import { POLICIES } from '../src/protocol/policy.js';
-import { formatSize } from '../src/sizes.js';
+import { formatFlagSize, formatSize } from '../src/sizes.js';
 import { ratioText, type Report, type Result, speedText } from './results.js';
 
 const speedOf = ({ nativeMs, stepMs }: Result): number => nativeMs / stepMs;
@@ -35,6 +35,14 @@ const ratios = (results: Result[]): string =>
     (result) => ratioText(result.oversubscription),
   );
 
+/** Rounded up, and as the flag takes them, since somebody will copy them. */
+const needs = (results: Result[]): string =>
+  range(
+    results,
+    (result) => result.budgetBytes,
+    (result) => formatFlagSize(result.budgetBytes),
+  );
+
 export function answerOf({ results, hostAlone = [], clock }: Report): string {
   if (results.some(({ verified }) => verified === false))
     return 'A run found wrong data, so these figures cannot be trusted.';
@@ -46,11 +54,11 @@ export function answerOf({ results, hostAlone = [], clock }: Report): string {
   const where = `${clock === 'gpu' ? 'On the real card' : 'On the emulated machine'}${policy === 'full' ? '' : `, under the policy ${policy}`}`;
   const compare = (text: (results: Result[]) => string): string =>
     alone.length > 0 ? ` with peers, and ${text(alone)} with the host alone` : '';
-  const budgets = (some: Result[]): string => sizes(some, 'budgetBytes');
   const peak = `a peak of ${sizes(best, 'peakBytes')}`;
   if (targetSpeed !== undefined) {
-    return `${where}, ${who('need')} a budget of ${budgets(best)}${compare(budgets)}, to run at ${targetSpeed}% of native speed with ${peak}.`;
+    return `${where}, ${who('need')} --gpu-memory ${needs(best)}${compare(needs)}, to run at ${targetSpeed}% of native speed with ${peak}.`;
   }
-  const pressure = count === 1 ? `on a budget of ${budgets(best)} for ${peak}` : `at ${ratios(best)} oversubscription`;
+  const pressure =
+    count === 1 ? `on a budget of ${sizes(best, 'budgetBytes')} for ${peak}` : `at ${ratios(best)} oversubscription`;
   return `${where}, ${who('run')} at ${speeds(best)} of native speed${compare(speeds)}, ${pressure}.`;
 }

@@ -1,6 +1,7 @@
-// Draws a report as one SVG: bars for a single oversubscription, and curves for several.
+// Draws a report as one SVG: bars for a single oversubscription, curves for several, or a target's budgets.
 import * as Plot from '@observablehq/plot';
 import { parseHTML } from 'linkedom';
+import { GiB } from '../src/sizes.js';
 import { printable } from '../src/text.js';
 import { headline, ratioText, type Report, type Row, rowsOf } from './results.js';
 
@@ -39,6 +40,7 @@ interface Point {
   workload: string;
   variant: string;
   ratio: number;
+  budgetGiB: number;
   speed: number;
   least: number;
   most: number;
@@ -48,9 +50,17 @@ function pointsOf(results: readonly Row[]): Point[] {
   const point = (result: Row, variant: string, ms: number, repeatsMs: number[]): Point => {
     const speed = (stepMs: number): number => (100 * result.nativeMs) / stepMs;
     const [least, most] = [speed(Math.max(...repeatsMs)), speed(Math.min(...repeatsMs))];
-    return { workload: result.workload, variant, ratio: result.oversubscription, speed: speed(ms), least, most };
+    return {
+      workload: result.workload,
+      variant,
+      ratio: result.oversubscription,
+      budgetGiB: result.budgetBytes / GiB,
+      speed: speed(ms),
+      least,
+      most,
+    };
   };
-  const paged = results.filter(({ policy }) => policy !== 'save_on_cpu');
+  const paged = results.filter(({ policy, targetSpeed }) => policy !== 'save_on_cpu' && targetSpeed === undefined);
   const bounds = new Map(paged.map((result) => [`${result.oversubscription} ${result.workload}`, result]));
   return [
     ...results.map((result) => point(result, result.variant, result.stepMs, result.repeatsMs)),
@@ -76,6 +86,21 @@ function bars(points: Point[], variants: string[], rows: number): Plot.PlotOptio
     ],
   };
 }
+
+const budgetBars =
+  (targetSpeed: number): typeof bars =>
+  (points, variants, rows) => {
+    const at = { x: 'budgetGiB', y: 'variant', fy: 'workload' };
+    const most = Math.max(...points.map(({ budgetGiB }) => budgetGiB));
+    return {
+      ...bars(points, variants, rows),
+      x: { label: `GiB of budget for ${targetSpeed}% of native speed`, domain: [0, 1.15 * most], grid: true },
+      marks: [
+        Plot.barX(points, { ...at, fill: 'variant' }),
+        Plot.text(points, { ...at, text: (p: Point) => p.budgetGiB.toFixed(2), dx: 4, textAnchor: 'start' }),
+      ],
+    };
+  };
 
 function curves(points: Point[], variants: string[], rows: number): Plot.PlotOptions {
   const at = { x: 'ratio', fy: 'workload' };
@@ -119,7 +144,9 @@ export function drawChart(report: Report): string {
   const variants = distinct(points.map(({ variant }) => variant));
   const workloads = distinct(points.map(({ workload }) => workload));
   const isCurve = points.filter(({ variant }) => variant === BOUND).length > workloads.length;
-  const layout = (isCurve ? curves : bars)(points, variants, workloads.length);
+  const [{ targetSpeed }] = report.results;
+  const draw = targetSpeed !== undefined ? budgetBars(targetSpeed) : isCurve ? curves : bars;
+  const layout = draw(points, variants, workloads.length);
   const { document } = parseHTML('<html></html>');
   const svg = Plot.plot({
     document,

@@ -16,7 +16,8 @@ table { border-collapse: collapse; width: 100%; font-size: 12px; font-variant-nu
 th, td { padding: 0.3em 4px; border-bottom: 1px solid #ddd; text-align: right; }
 th { vertical-align: bottom; font-size: 11px; }
 td { white-space: nowrap; }
-tr > :nth-child(-n + 2) { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 6em; }`;
+tr > :nth-child(-n + 2) { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 6em; }
+tr > :nth-child(2) { min-width: 8.5em; }`;
 
 const escape = (text: string): string => printable(text).replace(/[&<>"']/g, (letter) => `&#${letter.charCodeAt(0)};`);
 
