@@ -1,10 +1,13 @@
-import { closeSync, openSync, readSync } from 'node:fs';
-import { gunzipSync } from 'node:zlib';
 import { messageOf, UserError } from '../errors.js';
 import { formatSize, GiB, MiB } from '../sizes.js';
+import { type Text, withText } from './text.js';
 import { type Trace, TRACE_VERSION, type TraceEvent, type TraceLaunch } from './trace.js';
 
-export const MAX_TRACE_BYTES = 256 * MiB;
+export { MAX_TRACE_BYTES } from './text.js';
+
+/** Events take ten times the memory of their text, so a longer one is checked before any is kept. */
+const LONG_TEXT_LENGTH = 16 * MiB;
+const MAX_KNOWN_LINES = 4096;
 const MAX_LINE_LENGTH = 4 * MiB;
 const MAX_ALLOCATION_BYTES = 1024 * GiB;
 const MAX_STREAMS = 4096;
@@ -77,13 +80,16 @@ function parseFields(fields: string[], version: number): TraceEvent | { type: 'r
   return { type: 'alloc', stream, id, bytes: integer(fields[3], 'the size', MAX_ALLOCATION_BYTES) };
 }
 
-/** Collects events, and refuses those that could not be replayed. */
+/** Refuses events that could not be replayed, and adds the others to `trace`, if there is one. */
 class Collector {
-  readonly trace: Trace = { setup: [], repeat: [] };
   /** The line of each live allocation. */
   readonly live = new Map<number, number>();
   repeatLine = Infinity;
+  /** Whether the last section so far has a launch. */
+  hasLaunch = false;
   private readonly streams = new Set<number>();
+
+  constructor(private readonly trace?: Trace) {}
 
   add(event: ReturnType<typeof parseFields>, line: number): void {
     const repeating = line > this.repeatLine;
@@ -91,6 +97,7 @@ class Collector {
       case 'repeat':
         if (repeating) throw new UserError(`"mark repeat" was given on line ${this.repeatLine} already`);
         this.repeatLine = line;
+        this.hasLaunch = false;
         return;
       case 'alloc':
         if (this.live.has(event.id)) throw new UserError(`allocation ${event.id} is live already`);
@@ -104,13 +111,14 @@ class Collector {
         break;
       case 'launch':
         for (const id of event.names) this.lineOf(id);
+        this.hasLaunch = true;
         break;
       case 'step':
     }
     if (event.type !== 'step' && this.streams.add(event.stream).size > MAX_STREAMS) {
       throw new UserError(`the trace is over the limit of ${MAX_STREAMS} streams`);
     }
-    (repeating ? this.trace.repeat : this.trace.setup).push(event);
+    (repeating ? this.trace?.repeat : this.trace?.setup)?.push(event);
   }
 
   private lineOf(id: number): number {
@@ -120,65 +128,71 @@ class Collector {
   }
 }
 
-/** `file` is for messages only. */
-export function parseTrace(text: string, file: string): Trace {
-  const collector = new Collector();
+function forEachLine(text: Text, take: (raw: string) => void): void {
+  let rest = '';
+  let endedInReturn = false;
+  for (const piece of text()) {
+    if (piece === '') continue;
+    const lines: string[] = piece.slice(Number(endedInReturn && piece[0] === '\n')).split(/\r\n?|\n/);
+    endedInReturn = piece.endsWith('\r');
+    // Past the limit, only a line's start matters: it is a comment, or it is refused.
+    lines[0] = rest.length > MAX_LINE_LENGTH ? rest : rest + lines[0];
+    rest = lines.pop() ?? '';
+    lines.forEach(take);
+  }
+  take(rest);
+}
+
+/** Goes through all of the events, and keeps them only if there is a `trace` for them. */
+function collect(text: Text, file: string, trace?: Trace): void {
+  const collector = new Collector(trace);
+  // A small gzip is long only by repeating its lines, so the check parses each of those once.
+  const known = new Map<string, ReturnType<typeof parseFields>>();
   let line = 0;
   let version: number | undefined;
-  for (const [raw] of text.matchAll(/[^\r\n]*(?:\r\n?|\n|$)/g)) {
-    line++;
+  function read(raw: string): void {
+    const repeated = known.get(raw);
+    if (repeated) return collector.add(repeated, line);
     const content = raw.trim();
-    if (content === '' || content.startsWith('#')) continue;
+    if (content.startsWith('#')) return;
+    if (raw.length > MAX_LINE_LENGTH)
+      throw new UserError(`the line is over the limit of ${formatSize(MAX_LINE_LENGTH)}`);
+    if (content === '') return;
+    const fields = content.split(/\s+/);
+    if (version === undefined && fields[0].toLowerCase() === 'version') return void (version = parseVersion(fields));
+    const event = parseFields(fields, (version ??= 1));
+    if (known.size === MAX_KNOWN_LINES) known.clear();
+    if (!trace) known.set(raw, event);
+    collector.add(event, line);
+  }
+  forEachLine(text, (raw) => {
     try {
-      if (content.length > MAX_LINE_LENGTH)
-        throw new UserError(`the line is over the limit of ${formatSize(MAX_LINE_LENGTH)}`);
-      const fields = content.split(/\s+/);
-      if (version === undefined && fields[0].toLowerCase() === 'version') version = parseVersion(fields);
-      else collector.add(parseFields(fields, (version ??= 1)), line);
+      line++;
+      read(raw);
     } catch (error) {
       throw new UserError(`${file}:${line}: ${messageOf(error)}`, { cause: error });
     }
-  }
-  const { trace, live, repeatLine } = collector;
+  });
+
+  const { live, repeatLine, hasLaunch } = collector;
   for (const [id, madeOn] of live) {
     if (madeOn > repeatLine) throw new UserError(`${file}:${madeOn}: the repeat section never frees allocation ${id}`);
   }
-  const repeats = repeatLine < Infinity;
-  if (!(repeats ? trace.repeat : trace.setup).some((event) => event.type === 'launch')) {
-    throw new UserError(
-      `${repeats ? `${file}:${repeatLine}: the repeat section` : `${file}: the trace`} has no launch`,
-    );
-  }
+  if (hasLaunch) return;
+  const section = repeatLine < Infinity ? `${file}:${repeatLine}: the repeat section` : `${file}: the trace`;
+  throw new UserError(`${section} has no launch`);
+}
+
+function parse(text: Text, file: string): Trace {
+  let length = 0;
+  for (const piece of text()) length += piece.length;
+  if (length > LONG_TEXT_LENGTH) collect(text, file);
+  const trace: Trace = { setup: [], repeat: [] };
+  collect(text, file, trace);
   return trace;
 }
 
-/** Reads in pieces, since a pipe does not tell its size. */
-function readBounded(file: string): Buffer {
-  const descriptor = openSync(file, 'r');
-  try {
-    const piece = Buffer.alloc(MiB);
-    const pieces: Buffer[] = [];
-    for (let total = 0; total <= MAX_TRACE_BYTES;) {
-      const bytes = readSync(descriptor, piece);
-      if (bytes === 0) return Buffer.concat(pieces);
-      pieces.push(Buffer.from(piece.subarray(0, bytes)));
-      total += bytes;
-    }
-    throw new RangeError();
-  } finally {
-    closeSync(descriptor);
-  }
-}
+/** `file` is for messages only. */
+export const parseTrace = (text: string, file: string): Trace => parse(() => [text], file);
 
-function readText(file: string): string {
-  try {
-    let bytes = readBounded(file);
-    if (bytes[0] === 0x1f && bytes[1] === 0x8b) bytes = gunzipSync(bytes, { maxOutputLength: MAX_TRACE_BYTES });
-    return new TextDecoder(bytes[0] === 0xff ? 'utf-16le' : bytes[0] === 0xfe ? 'utf-16be' : 'utf-8').decode(bytes);
-  } catch (error) {
-    const cause = error instanceof RangeError ? `it is over the limit of ${formatSize(MAX_TRACE_BYTES)}` : error;
-    throw new UserError(`${file}: cannot read the trace: ${messageOf(cause)}`, { cause: error });
-  }
-}
-
-export const readTrace = (file: string): Trace => parseTrace(readText(file), file);
+export const readTrace = (file: string): Trace => withText(file, (text) => parse(text, file));
