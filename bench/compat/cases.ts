@@ -39,6 +39,7 @@ const row = (what: string, program: string, rest?: Partial<Case>): Case => ({
 });
 
 const KEEP: Partial<Case> = { hook: { allocator: 'keep' } };
+const EXPANDABLE = { PYTORCH_CUDA_ALLOC_CONF: 'expandable_segments:True' };
 /** Natively JAX would take most of the card, and kernels that it chose by timing would differ from run to run. */
 const JAX = {
   JAX_PLATFORMS: 'cuda,cpu',
@@ -101,12 +102,14 @@ export const CASES: Record<string, Case> = {
   jax: row('a JAX training loop', 'jax_training.py', { env: JAX }),
   auto: row('PyTorch, `--allocator auto`', 'torch_kernels.py plain'),
   keep: row('PyTorch, `--allocator keep`', 'torch_kernels.py plain', KEEP),
-  expandable: row('PyTorch, `expandable_segments`', 'torch_kernels.py brief', {
-    env: { PYTORCH_CUDA_ALLOC_CONF: 'expandable_segments:True' },
+  expandable: row('`expandable_segments`, left on', 'torch_kernels.py brief', {
+    ...KEEP,
+    env: EXPANDABLE,
     inPlace: true,
     alone: true,
   }),
-  graph: row('a whole step in a CUDA graph', 'torch_launches.py graph', { inPlace: true, alone: true }),
+  'expandable-off': row('`expandable_segments`, turned off by huvm', 'torch_kernels.py brief', { env: EXPANDABLE }),
+  graph: row('a whole step in a CUDA graph', 'torch_launches.py graph', { alone: true }),
   fused: row('fused AdamW', 'torch_kernels.py fused'),
   foreach: row('foreach AdamW', 'torch_kernels.py foreach'),
   flash: row('flash attention', 'torch_kernels.py flash'),

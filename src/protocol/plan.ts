@@ -12,7 +12,10 @@ export interface Plan {
   ops: Op[];
 }
 
-/** Where one block of the step lives. It is cut into pieces at the edges of frames, and piece `i` is in `frames[i]`. Those past the end of that list are used in place, in host memory. */
+/**
+ * Where one block of the step lives. It is cut into pieces at the edges of frames, and piece `i` is in `frames[i]`.
+ * Those past the end of that list are used in place, in host memory.
+ */
 export interface Slot {
   /** The id of a block that outlives the step, or 0 for one that the step allocates. */
   persistentId: number;

@@ -161,7 +161,7 @@ test.each(['context', 'pool'].flatMap((owner) => ['before', 'after'].map((when) 
   },
 );
 
-test('an allocation that cannot be shared names the flag under which it can', async () => {
+test('plain allocations below the size that the user gives are left to the driver', async () => {
   const share = (env) =>
     boot(MACHINE).start(({ use, alloc, MiB }) => (use(), Math.floor(alloc(8 * MiB) / 2 ** 40) === 0x5a), {
       env: hooked(env),

@@ -88,7 +88,8 @@ const planWith = (slot: Partial<Slot>, ops = launchOp({})) =>
 
 test.each([
   ['no ops', planWith({}, [])],
-  ['too few frames for a slot', planWith({ offset: GRAIN_BYTES })],
+  ['too many frames for a slot', planWith({ frames: [0, 1] })],
+  ['a slot that begins within a grain', planWith({ offset: GRAIN_BYTES / 2 })],
   ['a slot of no bytes', planWith({ bytes: 0, frames: [] })],
   ['a slot that does not exist', planWith({}, launchOp({ slot: 1 }))],
   ['a piece that does not exist', planWith({}, launchOp({ piece: 1 }))],
