@@ -17,7 +17,8 @@ async function steer(
   why: string,
 ): Promise<Stats['state'][]> {
   const { socket } = await findStatus(
-    ({ job, contexts }) => job === id || contexts.some(({ pid }) => String(pid) === id),
+    ({ job, namespace, pod, contexts }) =>
+      job === id || `${namespace}/${pod}` === id || contexts.some(({ pid }) => String(pid) === id),
   );
   const gone = new UserError(`the daemon at ${socket} has gone`);
   const ruling = await ask(socket, request, id);
@@ -30,7 +31,9 @@ async function steer(
   for (; ; await sleep(POLL_MS)) {
     const status = await ask(socket, 'status');
     if (!status) throw gone;
-    const found = status.jobs.find(({ job, uid }) => job === ruling.job && uid === ruling.uid);
+    const found = status.jobs.find(
+      ({ job, contexts }) => job === ruling.job && contexts.some(({ pid }) => ruling.pids.includes(pid)),
+    );
     const states = found?.contexts.map(({ state }) => state) ?? [];
     if (!done(states)) continue;
     clearTimeout(notice);

@@ -45,13 +45,14 @@ function setSuspended(daemon: Daemon, asker: Credentials, id: string, suspended:
   if (!others.every((other) => other.isOfSameJob(first)))
     return { error: `several users have a job ${quoted} (give a pid)` };
 
-  for (const tenant of tenants.filter((other) => other.isOfSameJob(first))) {
+  const members = tenants.filter((other) => other.isOfSameJob(first));
+  for (const tenant of members) {
     tenant.limits.suspended = suspended;
     tenant.activity.wake(performance.now());
   }
   daemon.log.info({ job: first.hello.job, peer: asker }, suspended ? 'suspending a job' : 'resuming a job');
   void daemon.rebalance();
-  return { job: first.hello.job, uid: first.peer.uid };
+  return { job: first.hello.job, uid: first.peer.uid, pids: members.map(({ peer }) => peer.pid) };
 }
 
 export function answer(daemon: Daemon, asker: Credentials, request: Request, about: string): Answers[Request] {

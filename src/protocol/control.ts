@@ -18,7 +18,8 @@ export interface Answers {
   resume: Ruling;
 }
 
-export type Ruling = Pick<JobStatus, 'job' | 'uid'> | { error: string };
+/** Two pods may have one uid and one job's name, so the job's processes tell which is meant. */
+export type Ruling = (Pick<JobStatus, 'job' | 'uid'> & { pids: number[] }) | { error: string };
 
 export interface Welcome {
   /** `mayLend` is what the daemon's settings and the topology allow, whatever the GPU is doing now. */

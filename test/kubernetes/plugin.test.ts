@@ -98,6 +98,7 @@ test('two pods share a card, borrow where they may, and carry their names across
   await shareEqually();
   expect(await (await fetch(next.url)).text()).toMatch(/^huvm_job_faults_total\{.*namespace="team",pod="b"\} [1-9]/m);
 
+  for (const request of ['suspend', 'resume']) expect(site.run([HUVM, request, 'team/b']).status).toBe(0);
   expect(site.run([HUVM, 'suspend', 'team/a']).status).toBe(0);
   expect(site.run([HUVM, 'status']).stdout).toMatch(/^same +suspended .*\n +pod team\/a: /m);
   for (const request of [['status'], ['resume', 'team/a']]) {

@@ -31,8 +31,9 @@ export const eventually = <T>(check: () => T | Promise<T>): Promise<T> =>
 export function user(more: Record<string, string> = {}) {
   const folder = dirname(scratchFile('none'));
   const env = { PATH: process.env.PATH, TMPDIR: folder, ...more };
+  // A test's own time limit cannot interrupt this wait.
   const run = (command: string[], extra = {}) =>
-    spawnSync(command[0], command.slice(1), { env: { ...env, ...extra }, encoding: 'utf8' });
+    spawnSync(command[0], command.slice(1), { env: { ...env, ...extra }, encoding: 'utf8', timeout: 120_000 });
   function start(command: string[], extra = {}) {
     const child = spawn(command[0], command.slice(1), {
       env: { ...env, ...extra },
