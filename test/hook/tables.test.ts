@@ -1,7 +1,7 @@
 // Tables that pass through other buffers on their way, or meet work that waits. Each program is right natively.
 import { expect, test } from 'vitest';
 import { boot } from '../emulator/machine.js';
-import { hooked, MACHINE } from './support.js';
+import { hooked, MACHINE, PYTORCH_REPORT } from './support.js';
 
 /** Three stamped blocks, a job that has run short, and what the programs do with those. */
 function toolkit({ use, cu, get, alloc, words, stream, replayKernel, MiB }) {
@@ -98,6 +98,31 @@ test('the same within a graph', () =>
       g.pushOut();
     }
   }));
+
+test.each([
+  ['allocations', null],
+  ['tensors that PyTorch has freed since the capture', PYTORCH_REPORT],
+])('a graph in parts builds tables in %s, and uses one in a later part', (_, input) =>
+  expectRight((g, symbol) => {
+    const blocks = Array.from({ length: 12 }, () => g.alloc(4 * g.MiB));
+    const segment = g.alloc(g.MiB / 2);
+    const tables = blocks.map((_, at) => (symbol ? segment + 512 * at : g.alloc(512)));
+    const hook = symbol && process.env.LD_PRELOAD && g.load(process.env.LD_PRELOAD);
+    const report = hook && hook.func(symbol, 'void', ['long', 'long', 'long', 'long', 'short']);
+    blocks.forEach((block, at) => g.plain.launch(g.on, 0, [block, 4 * g.MiB, 0, at + 1]));
+    for (const table of tables) {
+      if (report) report(table, 512, 0, 0, 1);
+      g.cu.MemsetD8Async(table, 0, 512, g.on);
+    }
+    const graph = g.capture(g.on, () => {
+      tables.forEach((table, at) => (g.store(g.publish, table, blocks[at]), g.chase(table, at)));
+      g.chase(tables[2], 2);
+    });
+    if (report) for (const table of tables) report(table, -512, 0, 0, 1);
+    const exec = g.instantiate(graph);
+    for (let round = 0; round < 3; round++) g.cu.GraphLaunch(exec, g.on);
+  }, input),
+);
 
 test('a guard lets an old address pass that a kernel has copied along', () =>
   expectRight((g) => {

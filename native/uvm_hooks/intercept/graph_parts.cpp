@@ -91,6 +91,9 @@ void GraphParts::cut() {
   std::size_t begin = 0;
   const auto endPart = [&](std::size_t end) {
     parts_.push_back({nullptr, std::exchange(contents, {}).asGraph()});
+    // Parts of the same kernels differ in which of their tables an earlier part has built.
+    parts_.back().launch.code = newCode();
+    parts_.back().launch.isPart = true;
     parts_.back().exec = instantiate(order, std::exchange(begin, end), end);
   };
   for (std::size_t at = 0; at < order.size(); ++at) {

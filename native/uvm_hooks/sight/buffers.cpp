@@ -23,6 +23,18 @@ Buffer* Buffers::at(CUdeviceptr address) const {
   return buffer;
 }
 
+void Buffers::cover(CUdeviceptr address) const {
+  const Allocation* allocation = find_(address).allocation;
+  if (allocation == nullptr || at(address) != nullptr) return;
+  auto& tensors = *allocation->tensors;
+  const auto after = tensors.upper_bound(address);
+  const Extent before =
+      after != tensors.begin() ? std::prev(after)->second.extent : Extent{allocation->extent.address, 0};
+  const CUdeviceptr begin = before.address + before.bytes;
+  const CUdeviceptr end = after != tensors.end() ? after->first : allocation->end();
+  if (address >= begin && address < end) tensors[begin].extent = {begin, end - begin};
+}
+
 void Buffers::extendReach(Buffer& buffer, const std::vector<Pointer>& pointers) const {
   if (!buffer.reach) return;
   std::vector<Extent>& reach = *buffer.reach;

@@ -22,6 +22,9 @@ class Buffers {
 
   /// Null if the address names none. The pointer lasts until the lock is released.
   [[nodiscard]] Buffer* at(CUdeviceptr address) const;
+  /// A graph goes on using the tensors that PyTorch freed during its capture. If the address lies between tensors, this
+  /// makes a buffer of all that does.
+  void cover(CUdeviceptr address) const;
   [[nodiscard]] Buffer fresh(Extent extent) const {
     return {.extent = extent, .content = Buffer::Content::fresh, .era = era_};
   }
