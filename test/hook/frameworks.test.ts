@@ -161,6 +161,24 @@ test.each(['context', 'pool'].flatMap((owner) => ['before', 'after'].map((when) 
   },
 );
 
+test('once that memory is paged, such a kernel fails its trial', async () => {
+  const job = boot(MACHINE).start(
+    ({ use, cu, alloc, replayKernel, MiB }) => {
+      const home = use(0);
+      const blocks = Array.from({ length: 12 }, () => alloc(4 * MiB));
+      for (const block of blocks) cu.MemsetD8_v2(block, 0, 4 * MiB);
+      use(1);
+      cu.CtxEnablePeerAccess(home, 0);
+      const kernel = replayKernel('huvm_replay_hidden', { hidesErrors: true });
+      kernel.countMismatchesAt(blocks[0]);
+      kernel.launch(0, 0, [alloc(4 * MiB), 4 * MiB, 7, 0]);
+      cu.CtxSynchronize();
+    },
+    { env: hooked() },
+  );
+  expect(await job.stderr).toMatch(/huvm_replay_hidden used memory that huvm did not see it name/);
+});
+
 test('plain allocations below the size that the user gives are left to the driver', async () => {
   const share = (env) =>
     boot(MACHINE).start(({ use, alloc, MiB }) => (use(), Math.floor(alloc(8 * MiB) / 2 ** 40) === 0x5a), {

@@ -101,7 +101,11 @@ void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
   book(launch, ticket);
   if (!isLocal && !ticket.operands.empty()) shareWith(stream.device());
   // A launch on another device must not wait for this one's turn: a collective here may be waiting for it.
-  if (!isLocal && ticket.operands.empty()) return;
+  if (!isLocal && ticket.operands.empty()) {
+    // With access to this memory, it can reach it unseen like any other.
+    if (!launch.isCollective && std::ranges::count(peers_, stream.device()) > 0) putOnTrial(launch, ticket, lock);
+    return;
+  }
   const std::uint64_t misses = followPlan(launch, ticket, lock);
   const auto isSettled = [](const Access& access) { return access.block->isSettled(); };
   const Meter::Start stall = startStall(&stream, !std::ranges::all_of(ticket.accesses, isSettled));

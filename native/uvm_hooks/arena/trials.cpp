@@ -32,7 +32,9 @@ void Trials::beginIfDue(const Launch& launch, Ticket& ticket, Lock& lock) {
   if (!launch.followsPointers || launch.namesAll || launch.mayWait) return;
   if (launch.code >= attempts_.size()) attempts_.resize(launch.code + 1);
   if (!config().check && (!pager_.hasBeenShort() || launch.isBlind || attempts_[launch.code] >= kMaxAttempts)) return;
-  await(Stream::jobWork(card_.context), lock);
+  // A collective here may be waiting for another device's next launch.
+  const Fences work = Stream::jobWork(card_.context);
+  launch.stream->context() == card_.context ? await(work, lock) : work.awaitFor(kPatience, lock);
   if (!pollFor(kPatience, lock, [&] { return !ranges_.isLookedUp(); })) return;
   if (concealAll(ticket, [](const Block&) { return true; })) ticket.mappingsAtTrial = ranges_.mappings();
   ticket.onTrial = true;
