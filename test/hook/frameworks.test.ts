@@ -34,6 +34,21 @@ describe('where the driver has no handles for host memory', () => {
     expect((await daemon.heard()).stats.at(-1)!.bytes.fromHost).toBeGreaterThan(0);
   });
 
+  test('no copy spans two pinned allocations that lie side by side', async () => {
+    const wrong = await boot(machine).run(
+      ({ use, cu, alloc, replayKernel, MiB }) => {
+        use();
+        const [kernel, bytes] = [replayKernel(), 2.75 * MiB];
+        const blocks = Array.from({ length: 60 }, () => alloc(bytes));
+        for (const pass of [0, 1]) blocks.forEach((at, n) => kernel.launch(0, 0, [at, bytes, pass * (n + 1), n + 1]));
+        cu.CtxSynchronize();
+        return kernel.mismatches();
+      },
+      { env: hooked() },
+    );
+    expect(wrong).toBe(0);
+  });
+
   test('a launch that is larger than the budget fails, and says why', async () => {
     const job = boot(machine).start(({ use, raw, alloc, MiB }) => (use(), raw.MemsetD8_v2(alloc(40 * MiB), 0, 1)), {
       env: hooked(),

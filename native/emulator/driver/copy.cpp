@@ -49,7 +49,9 @@ Operand locate(const Side& side, const Box& box, const Context& context, int nee
     return operand;
   }
   const std::size_t mapped =
-      driver().addresses.walk(side.address, operand.extent, [&](const Region& region, std::size_t, std::size_t) {
+      driver().addresses.walk(side.address, operand.extent, [&](const Region& region, std::size_t, std::size_t part) {
+        require(later || region.kind == Region::Kind::kMap || part == operand.extent,
+                "the range runs past the end of its allocation");
         require(later || !region.freed, "the memory was freed");
         require(later || operand.use.allowed(region), "the stream's device has no such access to the mapping");
         operand.place = region.memory->place;

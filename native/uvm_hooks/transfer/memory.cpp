@@ -154,7 +154,10 @@ void Chunk::pin() {
   const InContext scope(source_.pinnedIn);
   const BesideCapture beside;
   void* memory = nullptr;
-  check(counted(driver().memHostAlloc(&memory, bytes_, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)));
+  // No copy may span two allocations, so the extent must touch no other that it could be merged with.
+  constexpr std::size_t kGapBytes = 4 * kKiB;
+  check(counted(
+      driver().memHostAlloc(&memory, bytes_ + kGapBytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)));
   pinned_ = reinterpret_cast<std::uintptr_t>(memory);
 }
 
