@@ -149,6 +149,24 @@ test.each([
   expect(ms > 100).toBe(waits);
 });
 
+test('a small allocation takes one frame, however many another stream has just freed', async () => {
+  const result = await boot(MACHINE).run(
+    ({ use, cu, raw, get, stream, ints, words, replayKernel, MiB }) => {
+      use();
+      const [kernel, slow, quick] = [replayKernel(), stream(), stream()];
+      const block = get.MemAllocAsync(48 * MiB, slow);
+      kernel.launch(slow, 100, [block, 48 * MiB, 0, 1]);
+      cu.MemFreeAsync(block, slow);
+      get.MemAllocAsync(1024, quick);
+      cu.CtxSynchronize();
+      const shareable = ints(1, 1, 1, 0, 0, 0, 0, 0);
+      return raw.MemCreate(words(0), 16 * MiB, shareable, 0);
+    },
+    { env: hooked({ HUVM_GPU_MEMORY: '64m' }) },
+  );
+  expect(result).toBe(0);
+});
+
 test.each(['context', 'pool'].flatMap((owner) => ['before', 'after'].map((when) => [owner, when])))(
   'a peer with access to a %s, given %s the allocation, can follow a pointer that huvm does not see',
   async (owner, when) => {

@@ -52,7 +52,7 @@ std::optional<CUdeviceptr> Arena::allocateSmall(std::size_t bytes, const Stream*
   if (const auto address = parts_.smallHeap.take(bytes, stream)) return address;
   if (parts_.smallHeap.turnsAway(bytes)) return std::nullopt;
   parts_.limits.admitSmallFrame(bytes);
-  parts_.smallHeap.grow();
+  parts_.smallHeap.grow(stream);
   return allocateSmall(bytes, stream);
 }
 

@@ -190,11 +190,12 @@ void Pager::keepRoom() {
   }
 }
 
-FrameId Pager::emptyFrame() {
+FrameId Pager::emptyFrame(const Frames::Taker& taker) {
   // Plans leave the last frame for this.
   const std::vector<FrameId> onCard = frames_.forBlocks();
-  const bool lastIsFree = !onCard.empty() && frames_.price(onCard.back(), 0, card_.frameBytes) == Frames::kFree;
-  FrameId frame = lastIsFree ? onCard.back() : obtainOnCard(0, card_.frameBytes);
+  const bool lastIsFree = !onCard.empty() && frames_.price(onCard.back(), 0, card_.frameBytes) == Frames::kFree &&
+                          !frames_.wouldHoldUp(onCard.back(), 0, card_.frameBytes, taker);
+  FrameId frame = lastIsFree ? onCard.back() : obtainOnCard(0, card_.frameBytes, taker);
   if (frame == kNoFrame) frame = obtainOnHost(0, card_.frameBytes);
   clear(frame, 0, card_.frameBytes);
   return frame;

@@ -58,7 +58,7 @@ class Pager {
   /// Releases the former backings once the host is short of room.
   void tidy();
   /// A whole free frame, at the cost of whatever must leave it.
-  FrameId emptyFrame();
+  FrameId emptyFrame(const Frames::Taker& taker);
   /// Evicts what is in a frame, and takes it out of use.
   void retire(FrameId frame);
   /// After the budget has grown: there is no need to evict until the card is full again.

@@ -12,10 +12,14 @@ constexpr std::size_t kAlignment = 512;
 
 }  // namespace
 
+/// With room to spare, another frame is better than a wait for another stream.
+Frames::Taker SmallHeap::takerFor(const Stream* stream) const {
+  return {stream, stream != nullptr && !pager_.hasBeenShort() && frames_.canGrowBy(0)};
+}
+
 std::optional<CUdeviceptr> SmallHeap::take(std::size_t bytes, const Stream* stream) {
-  // With room to spare, another frame is better than a wait for another stream.
   return extents_.take(roundUp(bytes, kAlignment), [this, stream](const Fences& lastUse) {
-    return stream == nullptr || pager_.hasBeenShort() || !frames_.canGrowBy(0) || lastUse.pollOthers(stream);
+    return !takerFor(stream).hasChoice || lastUse.pollOthers(stream);
   });
 }
 
@@ -23,8 +27,8 @@ void SmallHeap::give(Extent extent, Fences lastUse) {
   extents_.give({extent.address, roundUp(extent.bytes, kAlignment)}, std::move(lastUse));
 }
 
-void SmallHeap::grow() {
-  const FrameId frame = pager_.emptyFrame();
+void SmallHeap::grow(const Stream* stream) {
+  const FrameId frame = pager_.emptyFrame(takerFor(stream));
   extents_.give(frames_.chunk(frame).extent(), frames_.reserve(frame));
   reserved_.push_back(frame);
 }

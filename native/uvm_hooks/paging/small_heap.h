@@ -17,7 +17,8 @@ class SmallHeap {
   /// The first use must wait for `hazards()`. Fails when it needs another frame.
   std::optional<CUdeviceptr> take(std::size_t bytes, const Stream* stream = nullptr);
   void give(Extent extent, Fences lastUse);
-  void grow();
+  /// By a frame that `take` will accept for the stream.
+  void grow(const Stream* stream = nullptr);
   /// Whether an allocation that finds no room had better be a block, which can leave the card.
   [[nodiscard]] bool turnsAway(std::size_t bytes) const {
     return bytes >= kGrainBytes / 4 && frames_.reserved() >= frames_.limit() / 2;
@@ -32,6 +33,8 @@ class SmallHeap {
   [[nodiscard]] const Fences& hazards() const { return extents_.hazards(); }
 
  private:
+  [[nodiscard]] Frames::Taker takerFor(const Stream* stream) const;
+
   const Card& card_;
   const Ledger& ledger_;
   Frames& frames_;
