@@ -25,6 +25,21 @@ test('a job pages under a cap on its addresses', async () => {
   expect(await boot(MACHINE).run(program as any, { env: hooked() })).toBe(0);
 });
 
+test('under such a cap, the addresses of freed blocks serve for other sizes', async () => {
+  const granted = await boot(MACHINE).run(
+    ({ use, cu, raw, load, words, GiB, MiB }) => {
+      load('libc.so.6').func('int setrlimit(int, void *)')(9, words(7.5 * GiB, 7.5 * GiB));
+      use();
+      const out = words(0);
+      let count = 0;
+      while (count < 40 && raw.MemAlloc_v2(out, (100 + count) * MiB) === 0) (cu.MemFree_v2(out[0]), count++);
+      return count;
+    },
+    { env: hooked() },
+  );
+  expect(granted).toBe(40);
+});
+
 describe('where the driver has no handles for host memory', () => {
   const machine = { ...MACHINE, mapsHostMemory: false };
 

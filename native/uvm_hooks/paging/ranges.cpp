@@ -149,13 +149,14 @@ void Ranges::forEach(const std::function<void(Range&)>& visit) const {
 }
 
 void Ranges::trim() {
+  const bool keepsNone = areAddressesScarce();
   // Enough for each frame to show in many ranges, as it does in a step with blocks of many sizes.
-  if (windowsSinceTrim_ < 4096 + 16 * frames_.limit()) return;
+  if (windowsSinceTrim_ < 4096 + 16 * frames_.limit() && !keepsNone) return;
   windowsSinceTrim_ = 0;
   for (auto& [capacity, shelf] : shelves_) {
-    std::erase_if(shelf.entries, [](const Entry& entry) {
+    std::erase_if(shelf.entries, [&](const Entry& entry) {
       Range& range = *entry.range;
-      return !std::exchange(range.recent_, false) && isIdle(range) && range.used_.poll();
+      return (!std::exchange(range.recent_, false) || keepsNone) && isIdle(range) && range.used_.poll();
     });
   }
   std::erase_if(shelves_, [](const auto& shelf) { return shelf.second.entries.empty(); });

@@ -81,6 +81,8 @@ void retryUnmaps() { std::erase_if(stillMapped(), tryToUnmap); }
 
 std::size_t usedAddressBytes() { return usedBytes; }
 
+bool areAddressesScarce() { return reservedBase != 0 && spareAddresses().spareBytes() < reservedBytes / 2; }
+
 Extent addressSpace() {
   const CUdeviceptr base = reservedBase;
   return {base, base == 0 ? 0 : reservedBytes.load()};

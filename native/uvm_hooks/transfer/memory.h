@@ -16,6 +16,8 @@ namespace huvm {
 Extent addressSpace();
 /// How much of it, from its start, has ever been handed out. This needs no lock either.
 std::size_t usedAddressBytes();
+/// Whether more than half of it is taken at present, as it soon is under `ulimit -v`.
+bool areAddressesScarce();
 
 /// How many calls created, mapped, unmapped or released memory since this was last asked.
 std::uint64_t takeMappingCalls();
