@@ -111,7 +111,7 @@ test('several oversubscriptions give a curve, a report and a timeline each', () 
 });
 
 test('a target speed gives a budget that reaches it, where 2% less does not', () => {
-  const flags = ['--emulate', 'h200', '--trace', smallTrace(8)];
+  const flags = ['--emulate', 'h200', '--trace', smallTrace(8), '--repeats', '1'];
   const [found] = bench(...flags, '--target-speed', '80%').results;
   expect(found).toMatchObject({ policy: 'full', targetSpeed: 80, peakBytes: 544 * MiB, verified: true });
   const sizes = [found.budgetBytes, Math.floor(found.budgetBytes / 1.02)];

@@ -7,7 +7,7 @@
 namespace huvm {
 namespace {
 
-/// A search looks at so many of a shelf's oldest ranges, and at so many from `Shelf::next` on.
+/// Without room to spare, a search looks at so many of a shelf's oldest ranges, and at so many from `Shelf::next` on.
 constexpr std::size_t kMostLooks = 128;
 
 bool isIdle(const Range& range) { return range.block() == nullptr && range.planned().empty(); }
@@ -30,8 +30,10 @@ Range* Ranges::chooseIdle(std::size_t bytes, Frames::Price most, const Frames::T
   std::uint64_t oldestFree = created_;
   const auto shelves = std::ranges::subrange(shelves_.lower_bound(bytes), shelves_.upper_bound(bytes + bytes / 8));
   std::pair<Shelf*, std::size_t> bestPlace;
+  // A job that fits stops mapping only if it always gets the very oldest.
+  const std::size_t looks = most == Frames::kFree ? created_ : kMostLooks;
   const auto lookFrom = [&](Shelf& shelf, std::size_t first) {
-    for (std::size_t at = first; at < std::min(shelf.entries.size(), first + kMostLooks); ++at) {
+    for (std::size_t at = first; at < std::min(shelf.entries.size(), first + looks); ++at) {
       const auto& [range, frame, offset, serial] = shelf.entries[at];
       if (serial > oldestFree) break;
       if (frame == kNoFrame || (most == Frames::kFree && isTaken(frame, offset)) || !isIdle(*range)) continue;
@@ -45,12 +47,12 @@ Range* Ranges::chooseIdle(std::size_t bytes, Frames::Price most, const Frames::T
   };
   for (auto& [capacity, shelf] : shelves) {
     lookFrom(shelf, 0);
-    lookFrom(shelf, std::max(shelf.next, kMostLooks));
+    lookFrom(shelf, std::max(shelf.next, looks));
   }
   if (best != nullptr) {
     bestPlace.first->next = bestPlace.second + 1;
   } else {
-    for (auto& [capacity, shelf] : shelves) shelf.next = (shelf.next + kMostLooks) % (shelf.entries.size() + 1);
+    for (auto& [capacity, shelf] : shelves) shelf.next = (shelf.next + looks) % (shelf.entries.size() + 1);
   }
   return best;
 }
