@@ -32,7 +32,7 @@ test('under such a cap, the addresses of freed blocks serve for other sizes', as
       use();
       const out = words(0);
       let count = 0;
-      while (count < 40 && raw.MemAlloc_v2(out, (100 + count) * MiB) === 0) (cu.MemFree_v2(out[0]), count++);
+      for (; count < 40 && raw.MemAlloc_v2(out, (100 + count) * MiB) === 0; count++) cu.MemFree_v2(out[0]);
       return count;
     },
     { env: hooked() },
@@ -112,7 +112,10 @@ test.each([
         const blocks = Array.from({ length: 12 }, () => get.MemAllocAsync(bytes, 0));
         for (const block of blocks) kernel.launch(0, 0, [block, bytes, 0, 1]);
         kernel.launch(0, 0, [kept, 4 * MiB, 99, 99]);
-        for (const block of blocks) way === 'cuMemFree' ? cu.MemFree_v2(block) : cu.MemFreeAsync(block, 0);
+        for (const block of blocks) {
+          if (way === 'cuMemFree') cu.MemFree_v2(block);
+          else cu.MemFreeAsync(block, 0);
+        }
         if (way !== 'cuMemFree') cu.MemPoolTrimTo(pool, 0);
         // In lockstep, each call stands for 10 ms.
         for (let call = 0; call < (way.endsWith('step') ? 40 : 800); call++) kernel.launch(0, 0, [kept, 8, 0, 0]);
