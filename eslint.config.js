@@ -2,14 +2,21 @@ import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import ts from 'typescript-eslint';
 
-/** Each folder of src/ may import only from those before it. Only the command line imports from bench/. */
-const LAYERS = 'protocol cuda emulator pager prefetch verdict peer trace metrics doctor daemon kubernetes cli'.split(
-  ' ',
-);
+/** Each of these folders may import only from those before it. */
+const LAYERS = [
+  ...'protocol cuda emulator pager prefetch verdict peer trace metrics doctor daemon kubernetes bench cli'
+    .split(' ')
+    .map((folder) => `src/${folder}`),
+  'bench',
+  'checks',
+];
 const oneWay = LAYERS.slice(0, -1).map((layer, at) => {
-  const later = [...LAYERS.slice(at + 1), 'bench'];
-  const patterns = [{ regex: `^(\\.\\./)+(${later.join('|')})/`, message: 'Imports run one way.' }];
-  return { files: [`src/${layer}/**`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
+  // As an import spells them: a folder of src/ is one step up, and the others are two.
+  const later = LAYERS.slice(at + 1).map((folder) => (folder.startsWith('src/') ? folder.slice(4) : `../${folder}`));
+  const patterns = [
+    { regex: `^(\\.\\./)+(${later.join('|').replaceAll('.', '\\.')})/`, message: 'Imports run one way.' },
+  ];
+  return { files: [`${layer}/**`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
 });
 
 export default defineConfig(
@@ -18,7 +25,7 @@ export default defineConfig(
   ts.configs.recommended,
   { languageOptions: { globals: { console: false, process: false, setTimeout: false, clearTimeout: false } } },
   {
-    files: ['src/**/*.ts', 'bench/**/*.ts'],
+    files: ['src/**/*.ts', 'bench/**/*.ts', 'checks/**/*.ts'],
     extends: [ts.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
   },

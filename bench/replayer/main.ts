@@ -1,11 +1,11 @@
 // The replayer as a program. Its last line of output is a ReplayResult, as JSON.
 import { writeSync } from 'node:fs';
 import { Command, Option } from 'commander';
+import { wholeNumber } from '../../src/bench/options.js';
+import { findTrace } from '../../src/bench/traces.js';
 import { loadDriver } from '../../src/cuda/driver.js';
 import { UserError } from '../../src/errors.js';
 import { readTrace } from '../../src/trace/read.js';
-import { wholeNumber } from '../options.js';
-import { findTrace } from '../traces.js';
 import { replay, type ReplayOptions } from './replay.js';
 
 const program = new Command('replayer')

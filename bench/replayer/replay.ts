@@ -1,4 +1,5 @@
 // Turns a trace into driver calls. This is an ordinary CUDA program: it knows nothing of the hook or the emulator.
+import type { ReplayResult } from '../../src/bench/workloads.js';
 import { deviceName, type Driver, startStopwatch, useDevice } from '../../src/cuda/driver.js';
 import { countSteps, measuredPart, type Trace, type TraceEvent } from '../../src/trace/trace.js';
 import { type Allocation, ReplayKernels } from './kernel.js';
@@ -9,17 +10,6 @@ export interface ReplayOptions {
   /** Passes over the repeat section before the stopwatch starts, and after. */
   warmup?: number;
   repeats: number;
-}
-
-export interface ReplayResult {
-  device: string;
-  wrongPages: number;
-  /** The mean step of each measured pass, and of each pass before them. */
-  stepMs: number[];
-  warmupStepMs: number[];
-  /** What the measured passes held in all. They end the run. */
-  steps: number;
-  launches: number;
 }
 
 const NON_BLOCKING = 1;

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import type { BenchOptions } from '../../bench/command.js';
-import { MAX_OVERSUBSCRIPTION, wholeNumber } from '../../bench/options.js';
+import type { BenchOptions } from '../bench/command.js';
+import { MAX_OVERSUBSCRIPTION, wholeNumber } from '../bench/options.js';
 import { POLICIES } from '../protocol/policy.js';
 import { gpuSize, list, size } from './options.js';
 
@@ -91,7 +91,7 @@ export function addBenchCommand(program: Command): void {
     .option('--timeline <file>', 'write a timeline for Perfetto, one for each run')
     .action(async (command: string[], options: BenchOptions) => {
       // Loaded here, so that the other commands start quickly.
-      const { bench } = await import('../../bench/command.js');
+      const { bench } = await import('../bench/command.js');
       await bench(command, options);
     });
 }

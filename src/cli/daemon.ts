@@ -4,7 +4,7 @@ import { runDaemon, type ServerOptions } from '../daemon/server.js';
 import { messageOf, UserError } from '../errors.js';
 import { Nvml } from '../peer/nvml.js';
 import { findGpu } from '../peer/topology.js';
-import { say } from './say.js';
+import { say } from '../say.js';
 
 export interface DaemonOptions extends Pick<ServerOptions, 'lendGpus' | 'headroom' | 'maxLease' | 'own'> {
   socket?: string;

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { operatorSocket } from '../daemon/client.js';
+import { jobEnvironment } from '../environment.js';
 import { runPlugin, type PluginSettings } from '../kubernetes/plugin.js';
-import { jobEnvironment } from './environment.js';
 
 export type PluginOptions = Omit<PluginSettings, 'socket' | 'jobVariables'>;
 

@@ -9,8 +9,8 @@ import { examine } from '../doctor/examine.js';
 import { emulatorEnvironment, loadMachine, type Machine } from '../emulator/index.js';
 import { messageOf } from '../errors.js';
 import type { Status } from '../protocol/control.js';
+import { say } from '../say.js';
 import { isOn } from './join.js';
-import { say } from './say.js';
 import { findStatus } from './status.js';
 
 export interface DoctorOptions {

@@ -7,7 +7,7 @@ import { HANDOVER_MS } from '../peer/borrowers.js';
 import { Nvml } from '../peer/nvml.js';
 import { findGpu } from '../peer/topology.js';
 import type { GpuStatus } from '../protocol/control.js';
-import { say } from './say.js';
+import { say } from '../say.js';
 import { isAsleep, wake } from '../wake.js';
 
 export interface DrainOptions {

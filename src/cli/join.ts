@@ -6,7 +6,7 @@ import { emulatorEnvironment } from '../emulator/environment.js';
 import type { Machine } from '../emulator/machine.js';
 import { UserError } from '../errors.js';
 import type { Welcome } from '../protocol/control.js';
-import { say } from './say.js';
+import { say } from '../say.js';
 
 export interface Joined extends Welcome {
   socket: string;

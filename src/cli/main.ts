@@ -1,6 +1,7 @@
 // The command line. Each command is imported when it is chosen, so that `huvm run` starts quickly.
 import { Command, Option } from 'commander';
 import { UserError } from '../errors.js';
+import { say } from '../say.js';
 import { description, version } from '../version.js';
 import type { DaemonOptions } from './daemon.js';
 import type { PluginOptions } from './device-plugin.js';
@@ -9,7 +10,6 @@ import type { DrainOptions } from './drain.js';
 import { CannotRun } from './exec.js';
 import { blockSize, gpuIds, gpuSize, list, moreGpuIds, reason, seconds, size, usersPerGpu, weight } from './options.js';
 import type { RunOptions } from './run.js';
-import { say } from './say.js';
 
 // Without a listener, Node would open its debugger on a port that any user of the machine can reach.
 process.on('SIGUSR1', () => {});

@@ -2,12 +2,12 @@ import { join } from 'node:path';
 import { addon, requireBuilt } from '../addon.js';
 import { ask } from '../daemon/client.js';
 import { emulatorVariables } from '../daemon/emulation.js';
+import { jobEnvironment, type JobOptions } from '../environment.js';
 import { UserError } from '../errors.js';
 import { emulatorFolder } from '../paths.js';
 import { NO_BORROW, POLICY_NAMES, policyOf } from '../peer/policies.js';
 import { findGpu, visibleGpus } from '../peer/topology.js';
 import { usesPlans } from '../protocol/policy.js';
-import { jobEnvironment, type JobOptions } from './environment.js';
 import { checkCommand, exec } from './exec.js';
 import { joinDaemon, type Joined } from './join.js';
 

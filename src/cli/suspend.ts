@@ -2,8 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ask } from '../daemon/client.js';
 import { UserError } from '../errors.js';
 import type { Stats } from '../protocol/messages.js';
+import { say } from '../say.js';
 import { printable } from '../text.js';
-import { say } from './say.js';
 import { findStatus } from './status.js';
 
 const POLL_MS = 20;

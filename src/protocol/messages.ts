@@ -46,7 +46,7 @@ export interface Hello {
 }
 
 /** `refused` answers a request to suspend for which the host has no room, until the request is withdrawn. */
-const STATES = ['running', 'suspending', 'suspended', 'refused'] as const;
+export const STATES = ['running', 'suspending', 'suspended', 'refused'] as const;
 
 /** Bytes between the card and a donor over NVLink, and between that donor and the host over the donor's own link. */
 export interface DonorTraffic {
@@ -121,6 +121,13 @@ function stateOf(index: number): Stats['state'] {
 
 export function decodeHookMessage(body: Uint8Array): HookMessage {
   const reader = new Reader(body);
+  const message = readHookMessage(reader);
+  // So a field that only the hook knows of fails every test.
+  if (!reader.done) throw new ProtocolError(`a message of the type ${message.type} has bytes left over`);
+  return message;
+}
+
+function readHookMessage(reader: Reader): HookMessage {
   const next = (): number => reader.number();
   const tag: Tag = next();
   switch (tag) {

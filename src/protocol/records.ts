@@ -58,17 +58,32 @@ export type HookRecord =
   | { type: 'remakeTime'; startNs: number; durationNs: number };
 
 /** The tags are those of `Record` in native/uvm_hooks/protocol/journal.h. */
+export enum RecordTag {
+  reset,
+  alloc,
+  free,
+  launch,
+  kernel,
+  copy,
+  mapped,
+  plan,
+  launchTime,
+  copyTime,
+  remade,
+  remakeTime,
+}
+
 function readRecord(reader: Reader): HookRecord {
   const next = (): number => reader.number();
-  const tag = next();
+  const tag: RecordTag = next();
   switch (tag) {
-    case 0:
+    case RecordTag.reset:
       return { type: 'reset' };
-    case 1:
+    case RecordTag.alloc:
       return { type: 'alloc', id: next(), stream: next(), bytes: next(), offset: next() };
-    case 2:
+    case RecordTag.free:
       return { type: 'free', id: next(), stream: next() };
-    case 3: {
+    case RecordTag.launch: {
       const [serial, stream, kernel, atNs, faults, waited] = [next(), next(), next(), next(), next(), next() > 0];
       const repeatable = next() > 0;
       // Each id is doubled, and one more if it is written.
@@ -78,24 +93,24 @@ function readRecord(reader: Reader): HookRecord {
       const writes = names.every(isWritten) ? names : names.filter(isWritten);
       return { type: 'launch', serial, stream, kernel, atNs, faults, waited, names, writes, repeatable };
     }
-    case 4:
+    case RecordTag.kernel:
       return { type: 'kernel', kernel: next(), name: reader.text() };
-    case 5:
+    case RecordTag.copy:
       return { type: 'copy', from: next(), to: next(), bytes: next() };
-    case 6:
+    case RecordTag.mapped:
       return { type: 'mapped', calls: next() };
-    case 7:
+    case RecordTag.plan:
       return { type: 'plan', id: next() };
-    case 8:
+    case RecordTag.launchTime:
       return { type: 'launchTime', serial: next(), startNs: next(), durationNs: next() };
-    case 9:
+    case RecordTag.copyTime:
       return { type: 'copyTime', from: next(), to: next(), bytes: next(), startNs: next(), durationNs: next() };
-    case 10:
+    case RecordTag.remade:
       return { type: 'remade', bytes: next(), reruns: next() };
-    case 11:
+    case RecordTag.remakeTime:
       return { type: 'remakeTime', startNs: next(), durationNs: next() };
     default:
-      throw new ProtocolError(`unknown record ${tag}`);
+      throw new ProtocolError(`unknown record ${String(tag)}`);
   }
 }
 

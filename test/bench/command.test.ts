@@ -1,9 +1,9 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { drawChart } from '../../bench/chart.js';
-import { speedText } from '../../bench/results.js';
-import { loadScenario } from '../../bench/scenario.js';
-import { replayerCommand } from '../../bench/workloads.js';
+import { drawChart } from '../../src/bench/chart.js';
+import { speedText } from '../../src/bench/results.js';
+import { loadScenario } from '../../src/bench/scenario.js';
+import { replayerCommand } from '../../src/bench/workloads.js';
 import { loadMachine } from '../../src/emulator/index.js';
 import { MiB } from '../../src/sizes.js';
 import { readTrace } from '../../src/trace/read.js';

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { Testbed } from '../../bench/testbed.js';
-import { bundledTraces } from '../../bench/traces.js';
-import { replayerCommand, traceWorkload } from '../../bench/workloads.js';
+import { Testbed } from '../../src/bench/testbed.js';
+import { bundledTraces } from '../../src/bench/traces.js';
+import { replayerCommand, traceWorkload } from '../../src/bench/workloads.js';
 import { loadMachine } from '../../src/emulator/index.js';
 import { GiB, MiB } from '../../src/sizes.js';
 import { readTrace } from '../../src/trace/read.js';

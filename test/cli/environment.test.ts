@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { jobEnvironment } from '../../src/cli/environment.js';
+import { jobEnvironment } from '../../src/environment.js';
 import { hookLibrary } from '../../src/paths.js';
 
 const ASYNC = 'backend:cudaMallocAsync';

@@ -5,7 +5,7 @@ import { chmodSync } from 'node:fs';
 import { dirname } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { jobEnvironment } from '../../src/cli/environment.js';
+import { jobEnvironment } from '../../src/environment.js';
 import { PROTOCOL_VERSION, Tag } from '../../src/protocol/messages.js';
 import { readBodies, Reader, Writer } from '../../src/protocol/wire.js';
 import { GiB, MiB } from '../../src/sizes.js';

@@ -2,11 +2,11 @@
 import { chmodSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { startDaemon } from '../../bench/daemon.js';
 import { isStopped } from '../../src/background.js';
-import { frozenGroups } from '../../src/wake.js';
+import { startDaemon } from '../../src/bench/daemon.js';
 import { readDrains } from '../../src/daemon/drains.js';
 import { MiB } from '../../src/sizes.js';
+import { frozenGroups } from '../../src/wake.js';
 import { as, canBe, FIRST } from '../support/clients.js';
 import { scratchFile } from '../support/replays.js';
 import { eventually, HUVM, JOB, server } from '../support/server.js';

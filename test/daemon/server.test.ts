@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { expect, test } from 'vitest';
-import { startDaemon } from '../../bench/daemon.js';
+import { startDaemon } from '../../src/bench/daemon.js';
 import { loadConfig } from '../../src/daemon/config.js';
 import { GiB, MiB } from '../../src/sizes.js';
 import { scratchFile } from '../support/replays.js';

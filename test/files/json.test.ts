@@ -1,6 +1,6 @@
 // The JSON files that users write, as people really save them.
 import { expect, test } from 'vitest';
-import { loadScenario } from '../../bench/scenario.js';
+import { loadScenario } from '../../src/bench/scenario.js';
 import { loadConfig } from '../../src/daemon/config.js';
 import { loadMachine } from '../../src/emulator/index.js';
 import { scratchFile } from '../support/replays.js';

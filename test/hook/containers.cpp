@@ -14,7 +14,7 @@
 #include "base/ledger.h"
 #include "base/lock.cpp"
 #include "base/log.cpp"
-#include "bench/faults/program/dice.h"
+#include "checks/faults/program/dice.h"
 #include "transfer/extents.cpp"
 #include "transfer/stream.cpp"
 

@@ -1,6 +1,6 @@
 // What frameworks ask of the driver beyond allocating and launching. The budget is 32 MiB unless a test says otherwise.
 import { describe, expect, test } from 'vitest';
-import { jobEnvironment } from '../../src/cli/environment.js';
+import { jobEnvironment } from '../../src/environment.js';
 import { MiB } from '../../src/sizes.js';
 import { boot } from '../emulator/machine.js';
 import { hooked, MACHINE, sharedLibrary, standIn } from './support.js';

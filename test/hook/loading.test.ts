@@ -2,8 +2,8 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { jobEnvironment } from '../../src/cli/environment.js';
 import { emulatorEnvironment, loadMachine } from '../../src/emulator/index.js';
+import { jobEnvironment } from '../../src/environment.js';
 import { auditedHookLibrary, emulatorFolder, hookLibrary } from '../../src/paths.js';
 import { boot } from '../emulator/machine.js';
 import { scratchFile } from '../support/replays.js';

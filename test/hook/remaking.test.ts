@@ -2,8 +2,8 @@
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { startDaemon } from '../../bench/daemon.js';
-import { countBetween, findSteps } from '../../bench/measure.js';
+import { startDaemon } from '../../src/bench/daemon.js';
+import { countBetween, findSteps } from '../../src/bench/measure.js';
 import { ask } from '../../src/daemon/client.js';
 import { emulatorEnvironment } from '../../src/emulator/index.js';
 import { renderMetrics } from '../../src/metrics/render.js';

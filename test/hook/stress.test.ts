@@ -1,11 +1,10 @@
 // Whatever the job, the driver and the daemon do, every page must hold what was last written to it.
-import { dirname } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { Dice } from '../../bench/dice.js';
-import { inventPlan } from '../../bench/faults/plans.js';
-import { PROGRAM, Rig } from '../../bench/faults/rig.js';
-import { totalsOf } from '../../bench/sweep.js';
+import { inventPlan } from '../../checks/faults/plans.js';
+import { PROGRAM, Rig } from '../../checks/faults/rig.js';
+import { Dice } from '../../checks/support/dice.js';
+import { totalsOf } from '../../checks/support/sweep.js';
 import { ask } from '../../src/daemon/client.js';
 import { emulatorEnvironment, loadMachine, type EmulatorOptions } from '../../src/emulator/index.js';
 import { GRAIN_BYTES } from '../../src/pager/pieces.js';
@@ -36,8 +35,7 @@ function expectIntact(result) {
 }
 
 test('the first seeds of check:faults pass, and have every kind of fault', async () => {
-  const folder = dirname(scratchFile('none'));
-  const rig = new Rig({ program: start.program, folder, patienceMs: 100_000, env: sanitized || {} });
+  const rig = new Rig({ program: start.program, patienceMs: 100_000, env: sanitized || {} });
   onTestFinished(() => rig.close());
   const verdicts = [];
   for (let seed = 1; seed <= SEEDS; seed++) {

@@ -7,7 +7,7 @@ import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
-import { compile } from '../../bench/compile.js';
+import { compile } from '../../checks/support/compile.js';
 import { auditedHookLibrary, packageRoot } from '../../src/paths.js';
 import { decodeHookMessage, encodeLeases, encodeSynced, type Hello, type Stats } from '../../src/protocol/messages.js';
 import { decodeRecords, type HookRecord } from '../../src/protocol/records.js';

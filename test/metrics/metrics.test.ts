@@ -2,7 +2,7 @@ import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { jobEnvironment } from '../../src/cli/environment.js';
+import { jobEnvironment } from '../../src/environment.js';
 import { packageRoot } from '../../src/paths.js';
 import { MiB } from '../../src/sizes.js';
 import { eventually, HUVM, JOB, server } from '../support/server.js';

@@ -1,7 +1,7 @@
 // What plans achieve, with the real hook and daemon, on the emulated clock.
 import { expect, test } from 'vitest';
-import { mean } from '../../bench/measure.js';
-import { findTrace } from '../../bench/traces.js';
+import { mean } from '../../src/bench/measure.js';
+import { findTrace } from '../../src/bench/traces.js';
 import { GiB, MiB } from '../../src/sizes.js';
 import { boundMs } from '../../src/trace/bound.js';
 import { readTrace } from '../../src/trace/read.js';

@@ -4,7 +4,7 @@
 #include <iostream>
 #include <iterator>
 
-#include "bench/faults/program/dice.h"
+#include "checks/faults/program/dice.h"
 #include "plan/follower.cpp"
 #include "plan/plan.cpp"
 

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { dirname } from 'node:path';
 import { expect, test } from 'vitest';
-import { compile } from '../../bench/compile.js';
+import { compile } from '../../checks/support/compile.js';
 import { emulatorFolder } from '../../src/paths.js';
 import { encodePlan } from '../../src/protocol/plan.js';
 import { MiB } from '../../src/sizes.js';

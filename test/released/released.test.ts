@@ -3,7 +3,7 @@
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { loadScenario } from '../../bench/scenario.js';
+import { loadScenario } from '../../src/bench/scenario.js';
 import { loadConfig } from '../../src/daemon/config.js';
 import { loadMachine } from '../../src/emulator/index.js';
 import { MiB } from '../../src/sizes.js';

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { expect, onTestFinished, vi } from 'vitest';
-import { startDaemon, type ChildSettings } from '../../bench/daemon.js';
+import { startDaemon, type ChildSettings } from '../../src/bench/daemon.js';
 import { ask } from '../../src/daemon/client.js';
 import { emulatorEnvironment, loadMachine, type EmulatorOptions } from '../../src/emulator/index.js';
 import { packageRoot } from '../../src/paths.js';

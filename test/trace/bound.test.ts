@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { findTrace } from '../../bench/traces.js';
+import { findTrace } from '../../src/bench/traces.js';
 import { GiB } from '../../src/sizes.js';
 import { boundMs, roundTripMs } from '../../src/trace/bound.js';
 import { parseTrace, readTrace } from '../../src/trace/read.js';

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { afterAll, expect, test } from 'vitest';
-import { replayerCommand } from '../../bench/workloads.js';
+import { replayerCommand } from '../../src/bench/workloads.js';
 import { UserError } from '../../src/errors.js';
 import { MAX_TRACE_BYTES, parseTrace, readTrace } from '../../src/trace/read.js';
 import { writeTrace } from '../../src/trace/write.js';

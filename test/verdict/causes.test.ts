@@ -1,7 +1,7 @@
 // For each cause: the verdict names it, its estimate is near the speed on the emulated clock, and its remedy helps.
 import { expect, test } from 'vitest';
-import { mean } from '../../bench/measure.js';
-import { replayerCommand } from '../../bench/workloads.js';
+import { mean } from '../../src/bench/measure.js';
+import { replayerCommand } from '../../src/bench/workloads.js';
 import { GiB, MiB } from '../../src/sizes.js';
 import { boundMs } from '../../src/trace/bound.js';
 import { readTrace } from '../../src/trace/read.js';
