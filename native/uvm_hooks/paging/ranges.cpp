@@ -1,7 +1,6 @@
 #include "paging/ranges.h"
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 namespace huvm {
@@ -28,7 +27,10 @@ Range* Ranges::chooseIdle(std::size_t bytes, Frames::Price most, const Frames::T
   };
   Range* best = nullptr;
   std::uint64_t oldestFree = created_;
-  const auto shelves = std::ranges::subrange(shelves_.lower_bound(bytes), shelves_.upper_bound(bytes + bytes / 8));
+  const auto forEachShelf = [&](const auto& visit) {
+    const auto end = shelves_.upper_bound(bytes + bytes / 8);
+    for (auto at = shelves_.lower_bound(bytes); at != end; ++at) visit(at->second);
+  };
   std::pair<Shelf*, std::size_t> bestPlace;
   // A job that fits stops mapping only if it always gets the very oldest.
   const std::size_t looks = most == Frames::kFree ? created_ : kMostLooks;
@@ -45,14 +47,14 @@ Range* Ranges::chooseIdle(std::size_t bytes, Frames::Price most, const Frames::T
       if (asked == Frames::kFree) oldestFree = serial;
     }
   };
-  for (auto& [capacity, shelf] : shelves) {
+  forEachShelf([&](Shelf& shelf) {
     lookFrom(shelf, 0);
     lookFrom(shelf, std::max(shelf.next, looks));
-  }
+  });
   if (best != nullptr) {
     bestPlace.first->next = bestPlace.second + 1;
   } else {
-    for (auto& [capacity, shelf] : shelves) shelf.next = (shelf.next + looks) % (shelf.entries.size() + 1);
+    forEachShelf([&](Shelf& shelf) { shelf.next = (shelf.next + looks) % (shelf.entries.size() + 1); });
   }
   return best;
 }
