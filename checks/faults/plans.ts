@@ -41,8 +41,10 @@ export function decodePlan(reader: Reader): Plan {
 }
 
 function anyMoves(slots: Slot[], { donors }: Holdings, dice: Dice): Move[] {
-  return Array.from({ length: dice.below(6) }, () => {
-    const slot = dice.below(slots.length);
+  // A slot that is used in place as a whole has no piece to move.
+  const movable = [...slots.keys()].filter((at) => slots[at].frames.length > 0);
+  return Array.from({ length: movable.length > 0 ? dice.below(6) : 0 }, () => {
+    const slot = dice.pick(movable);
     return { slot, piece: dice.below(slots[slot].frames.length), to: dice.below(2) * dice.below(FIRST_DONOR + donors) };
   });
 }
@@ -81,7 +83,7 @@ export function mutatePlan(original: Plan, job: Holdings, dice: Dice): Plan {
   const mutations: (() => unknown)[] = [
     () => {
       const { frames } = dice.pick(slots);
-      frames[dice.below(frames.length)] = dice.below(job.frames + 1);
+      if (frames.length > 0) frames[dice.below(frames.length)] = dice.below(job.frames + 1);
     },
     () => dice.pick(slots).frames.fill(0),
     () => dice.pick(launches).moves.push(...anyMoves(slots, job, dice)),
