@@ -15,7 +15,7 @@ export interface Draw {
   mischief: Mischief[];
 }
 
-const [OUT_OF_MEMORY, UNKNOWN] = [2, 999];
+export const [OUT_OF_MEMORY, UNKNOWN] = [2, 999];
 /** About how often a run makes each call. */
 const CALLS = Object.entries({
   cuMemcpyAsync: 3000,

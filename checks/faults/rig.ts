@@ -10,7 +10,7 @@ import { auditedHookLibrary, packageRoot } from '../../src/paths.js';
 import { formatSize, MiB } from '../../src/sizes.js';
 import { Dice } from '../support/dice.js';
 import type { Player, PlayerOptions, Verdict } from '../support/sweep.js';
-import { drawFor, type Draw } from './draw.js';
+import { drawFor, type Draw, UNKNOWN } from './draw.js';
 import { Meddler } from './meddler.js';
 import { proxy } from './proxy.js';
 
@@ -25,6 +25,13 @@ interface Outcome {
     'checked' | 'wrong' | 'refused' | 'steps' | 'diverged' | 'graphLaunches' | 'tablesWritten' | 'tablesFollowed',
     number
   >;
+}
+
+/** The two ends that docs/limits.md gives to a job whose driver fails so. Each needs a failure that was asked for. */
+function endsAsDocumented({ fail }: Draw, { ending, stderr }: Outcome): boolean {
+  const failsProbe = fail.some(({ call, nth, error }) => call === 'cuMemCreate' && nth === 1 && error === UNKNOWN);
+  if (ending === 1) return failsProbe && /cannot map host memory.*\n(huvm.*\n)*.* failed with 2\n/.test(stderr);
+  return ending === 70 && stderr.includes(`failed half way, with CUDA error ${UNKNOWN}`);
 }
 
 function judge(draw: Draw, { ending, stderr, printed }: Outcome, meddler: Meddler): string | undefined {
@@ -65,6 +72,7 @@ export class Rig implements Player {
     await Promise.all(connections);
 
     const { printed, stderr } = outcome;
+    const isCutShort = endsAsDocumented(draw, outcome);
     const counts = {
       'pages checked': printed?.checked ?? 0,
       steps: printed?.steps ?? 0,
@@ -75,8 +83,11 @@ export class Rig implements Player {
       ...meddler.counts,
       'driver calls failed': stderr.split('failed on request').length - 1,
       'allocations refused': printed?.refused ?? 0,
+      ...(isCutShort && { 'runs that a failed call ended, as documented': 1 }),
     };
-    const failure = judge(draw, outcome, meddler) ?? /planning failed|cut off a client/.exec(daemon.log())?.[0];
+    const failure =
+      (isCutShort ? undefined : judge(draw, outcome, meddler)) ??
+      /planning failed|cut off a client/.exec(daemon.log())?.[0];
     if (!failure) return { counts };
     await this.close();
     this.testbed = newTestbed();

@@ -192,3 +192,26 @@ test.each([
   const { records } = await daemon.heard();
   expect(Math.max(...records.map((record) => (record.type === 'launch' ? record.names.length : 0)))).toBe(widest);
 });
+
+test.each([
+  ['its first part fails returns the error', 1, 0, /^$/],
+  ['a later part fails stops the job', 2, 70, /failed half way, with CUDA error 999/],
+])('a graph of which %s', async (_, nth, status, message) => {
+  const job = boot(MACHINE).start(
+    ({ use, cu, raw, alloc, stream, capture, instantiate, replayKernel, MiB }) => {
+      use();
+      const [kernel, on, bytes] = [replayKernel(), stream(), 4 * MiB];
+      const blocks = Array.from({ length: 16 }, () => alloc(bytes));
+      const pass = (from, to) => blocks.forEach((block) => kernel.launch(on, 1, [block, bytes, from, to]));
+      pass(0, 1);
+      const result = raw.GraphLaunch(instantiate(capture(on, () => pass(1, 2))), on);
+      pass(1, 3);
+      cu.CtxSynchronize();
+      return [result, kernel.mismatches()];
+    },
+    { env: hooked({ HUVM_QUIET: '1' }), fail: [{ call: 'cuGraphLaunch', nth, error: 999 }] },
+  );
+  expect(await job.next().catch(() => undefined)).toEqual(status === 0 ? [999, 0] : undefined);
+  expect((await job.ended)[0]).toBe(status);
+  expect((await job.stderr).replaceAll(/^huvm emulator.*\n/gm, '')).toMatch(message);
+});

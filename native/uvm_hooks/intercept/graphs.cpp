@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <optional>
+#include <string>
 #include <unordered_map>
 #include <utility>
 
 #include "base/config.h"
+#include "base/log.h"
 #include "intercept/footprint.h"
 #include "intercept/graph_memory.h"
 #include "intercept/graph_parts.h"
@@ -77,6 +79,16 @@ void discardParts(CUgraphExec exec) {
   if (parts) parts->destroy();
 }
 
+/// The driver launches all of a graph or none, so a job may go on after an error. Unless its context is dead, it would
+/// then compute on the results of half a graph.
+void failHalfWay(CUresult error, CUstream stream) {
+  const BesideCapture scope;
+  const CUresult state = driver().streamQuery(stream);
+  if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY) return;
+  stopJob("a graph that runs in parts failed half way, with CUDA error " + std::to_string(error) +
+          " (a larger --gpu-memory lets it run whole)");
+}
+
 }  // namespace
 
 CUresult instantiate(Call call, const CUgraphExec* exec, CUgraph graph, std::uint64_t flags) {
@@ -131,9 +143,16 @@ CUresult launchGraph(const std::function<CUresult(CUgraphExec)>& enqueue, CUgrap
   lock.unlock();
   if (isTooLarge && !kept->parts().empty()) parts = kept->parts();
 
+  std::size_t enqueued = 0;
   for (auto& [part, launch] : parts) {
-    const auto call = [&, each = part] { return enqueue(each); };
-    check(serve(std::move(launch), handle, Call(call)));
+    const auto call = [&, each = part] {
+      const CUresult result = enqueue(each);
+      if (result == CUDA_SUCCESS) ++enqueued;
+      return result;
+    };
+    const CUresult result = resultOf([&, &each = launch] { return serve(std::move(each), handle, Call(call)); });
+    if (result != CUDA_SUCCESS && enqueued > 0 && enqueued < parts.size()) failHalfWay(result, handle);
+    check(result);
   }
   if (!kept) return CUDA_SUCCESS;
   lock.lock();
