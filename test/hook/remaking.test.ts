@@ -10,7 +10,7 @@ import { renderMetrics } from '../../src/metrics/render.js';
 import { listenForHooks } from '../../src/trace/recording.js';
 import { boot } from '../emulator/machine.js';
 import { HUVM, scratchFile } from '../support/replays.js';
-import { hooked } from './support.js';
+import { hooked, MACHINE } from './support.js';
 import { train } from './training.js';
 
 const RIGHT = { wrong: 0, extraCounts: 0 };
@@ -170,4 +170,24 @@ test('a kernel that begins to write its input stops the job', async () => {
   const { status, stderr } = await job.ended;
   expect(stderr).toMatch(/stopping the job: _ZN2at6native\w+ did not do the same .*--recompute off/);
   expect(status).toBe(70);
+});
+
+test('the checksums that the hook leaves in freed memory are too large to look like addresses', async () => {
+  const upperHalves = await boot(MACHINE).run(
+    ({ use, cu, alloc, read, replayKernel, MiB }) => {
+      use();
+      const [kernel, bytes] = [replayKernel(), 4 * MiB];
+      const blocks = Array.from({ length: 12 }, () => alloc(bytes));
+      for (let version = 1; version < 8; version++) {
+        blocks.forEach((block) => kernel.launch(0, 0, [block, bytes, version - 1, version]));
+        cu.CtxSynchronize();
+      }
+      // New small allocations get the places of the samples' checksums.
+      const left = [...Array(8)].map(() => read(alloc(512), 64));
+      return left.flatMap((data) => [8, 24].map((at) => Number(data.readBigUInt64LE(at)))).filter((word) => word > 0);
+    },
+    { env: hooked() },
+  );
+  expect(upperHalves.length).toBeGreaterThan(0);
+  expect(Math.min(...upperHalves)).toBeGreaterThan(2 ** 48);
 });

@@ -97,7 +97,6 @@ void Batch::runOne(std::size_t index, Lock& lock) {
   std::vector<char> arguments = instruction.command.arguments;
   Vessels vessels{checksums_};
   std::vector<Extent> zeroed;
-  if (index == 0) zeroed.push_back(checksums_->extent);
   std::vector<std::pair<const Vessel*, const Vessel*>> copies;
   std::vector<Checksums::Sum> before;
   std::vector<Checksums::Sum> after;
@@ -127,6 +126,7 @@ void Batch::runOne(std::size_t index, Lock& lock) {
 
   if (errands_ != nullptr && index < errands_->rerunMoves.size()) tools_.guide.start(errands_->rerunMoves[index]);
   tools_.workbench.run(stream_, vessels, lock, [&] {
+    if (index == 0) Workbench::resetChecksums(stream_, checksums_->extent, lock);
     for (const Extent extent : zeroed) Workbench::zero(stream_, extent, lock);
     for (const auto& [to, from] : copies) Workbench::copy(stream_, *to, *from, lock);
     tools_.judge.take(stream_, before, lock);

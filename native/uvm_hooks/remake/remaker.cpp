@@ -108,7 +108,7 @@ void Remaker::drop(Stream& stream, Vessel& vessel, Lock& lock) {
   if (!mayDrop(vessel)) return;
   std::shared_ptr<Vessel> checksum = tools_.workbench.smallScratch(sizeof(Checksum));
   tools_.workbench.run(stream, {vessel.shared_from_this(), checksum}, lock, [&] {
-    Workbench::zero(stream, checksum->extent, lock);
+    Workbench::resetChecksums(stream, checksum->extent, lock);
     tools_.judge.take(stream, {{vessel.extent, checksum->extent.address}}, lock);
   });
   // The lock was released meanwhile.

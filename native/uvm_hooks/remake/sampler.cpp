@@ -51,7 +51,7 @@ std::shared_ptr<Sample> Sampler::open(const Launch& launch, const std::vector<Op
 void Sampler::begin(const Launch& launch, Sample& sample, Lock& lock) {
   try {
     launch.stream->wait(sample.checksums->busy);
-    Workbench::zero(*launch.stream, sample.checksums->extent, lock);
+    Workbench::resetChecksums(*launch.stream, sample.checksums->extent, lock);
     judge_.take(*launch.stream, sample.sums, lock);
     sample.hasBegun = true;
   } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): if the context is dead, the job's own call says so

@@ -79,6 +79,13 @@ void Workbench::zero(const Stream& stream, Extent memory, Lock& lock) {
                   [&](CUstream on) { return driver().memsetD8Async(memory.address, 0, memory.bytes, on); });
 }
 
+/// The job gets this memory later on. Summed from zero, the upper half of a checksum can look like an address, and a
+/// table that lay among several of those would be taken for data.
+void Workbench::resetChecksums(const Stream& stream, Extent checksums, Lock& lock) {
+  enqueueUnlocked(stream, lock,
+                  [&](CUstream on) { return driver().memsetD8Async(checksums.address, 0x80, checksums.bytes, on); });
+}
+
 void Workbench::copy(const Stream& stream, const Vessel& to, const Vessel& from, Lock& lock) {
   enqueueUnlocked(stream, lock, [&](CUstream on) {
     return driver().memcpyAsync(to.extent.address, from.extent.address, from.extent.bytes, on);

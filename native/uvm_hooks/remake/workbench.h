@@ -33,6 +33,8 @@ class Workbench {
   void run(Stream& stream, const Vessels& vessels, Lock& lock, const std::function<void()>& enqueue);
   // These are for `enqueue`. A stream whose queue is full blocks its caller, so they release the lock.
   static void zero(const Stream& stream, Extent memory, Lock& lock);
+  /// Gives checksums the value from which they are summed.
+  static void resetChecksums(const Stream& stream, Extent checksums, Lock& lock);
   static void copy(const Stream& stream, const Vessel& to, const Vessel& from, Lock& lock);
   static void rerun(const Stream& stream, const Command& command, std::vector<char> arguments, Lock& lock);
 

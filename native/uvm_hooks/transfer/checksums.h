@@ -22,7 +22,7 @@ class Checksums {
   static Extent covered(Extent memory) { return {memory.address, roundUp(memory.bytes, sizeof(Checksum))}; }
   struct Sum {
     Extent memory;
-    /// It must have been zeroed.
+    /// The sum is added to what is there, so checksums that are to be compared must start alike.
     CUdeviceptr checksum;
   };
 
