@@ -29,8 +29,9 @@ interface Outcome {
 
 /** The two ends that docs/limits.md gives to a job whose driver fails so. Each needs a failure that was asked for. */
 function endsAsDocumented({ fail }: Draw, { ending, stderr }: Outcome): boolean {
-  const failsProbe = fail.some(({ call, nth, error }) => call === 'cuMemCreate' && nth === 1 && error === UNKNOWN);
-  if (ending === 1) return failsProbe && /cannot map host memory.*\n(huvm.*\n)*.* failed with 2\n/.test(stderr);
+  // The hook's probe of host memory need not be the first such call, since a start that fails is made again.
+  const mayFailProbe = fail.some(({ call, error }) => call === 'cuMemCreate' && error === UNKNOWN);
+  if (ending === 1) return mayFailProbe && /cannot map host memory.*\n(huvm.*\n)*.* failed with 2\n/.test(stderr);
   return ending === 70 && stderr.includes(`failed half way, with CUDA error ${UNKNOWN}`);
 }
 
