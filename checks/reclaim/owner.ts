@@ -34,5 +34,7 @@ while (blocks.length < Math.floor(Number(total[0]) / GiB)) {
 }
 do pass();
 while (lentBytes() > 0);
+// On a real clock the hook's thread would find the free memory within 10 ms. Here it has none, and needs calls for that.
+pass();
 for (const block of blocks) kernels.launch(useOne, 0, new Map([[0, block]]));
 console.log(JSON.stringify({ ms: lap(), lentBytes: lentAtFirst }));
