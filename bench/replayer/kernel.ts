@@ -141,11 +141,12 @@ export class ReplayKernels {
       const allocation = live.get(id) as Allocation;
       this.setLong(at, allocation.address);
       this.setLong(at + 2, use === 'shown' ? 0 : allocation.bytes);
-      this.words[at + 4] = allocation.stamp;
-      if (use === 'written') {
+      this.words[at + 4] = use === 'replaced' ? 0 : allocation.stamp;
+      const writes = use === 'written' || use === 'replaced';
+      if (writes) {
         allocation.stamp = this.lastStamp = this.lastStamp > STAMPS.last ? this.lastStamp - 1 : STAMPS.first;
       }
-      this.words[at + 5] = use === 'written' ? allocation.stamp : 0;
+      this.words[at + 5] = writes ? allocation.stamp : 0;
       at += ENTRY_WORDS;
     }
     // An address left over from the launch before would be named again.

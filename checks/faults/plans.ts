@@ -26,10 +26,12 @@ export function decodePlan(reader: Reader): Plan {
     scratch: reader.list(() => ({ of: next(), slot: next() })),
     rerunMoves: reader.list(moves),
   });
-  const op = (): Op =>
-    next() === 0
-      ? { type: 'alloc', bytes: next(), slot: next() - 1 }
-      : { type: 'launch', kernel: next(), anchor: next(), errands: next() > 0 ? errands() : undefined, moves: moves() };
+  const op = (): Op => {
+    const [isLaunch, isOptional] = [next() > 0, next() > 0];
+    if (!isLaunch) return { type: 'alloc', isOptional, leastBytes: next(), bytes: next(), slot: next() - 1 };
+    const [kernel, anchor] = [next(), next()];
+    return { type: 'launch', isOptional, kernel, anchor, errands: next() > 0 ? errands() : undefined, moves: moves() };
+  };
   const slot = (): Slot => ({
     persistentId: next(),
     bytes: next(),
@@ -89,6 +91,7 @@ export function mutatePlan(original: Plan, job: Holdings, dice: Dice): Plan {
     () => dice.pick(launches).moves.push(...anyMoves(slots, job, dice)),
     () => dice.pick(launches).moves.push(...dice.pick(launches).moves.splice(0)),
     () => dice.pick(launches).moves.reverse(),
+    () => Object.assign(dice.pick(ops), { isOptional: true }),
     () => allocs.length > 0 && Object.assign(dice.pick(allocs), { slot: dice.pick([undefined, ...passing]) }),
     () => lasting.length > 0 && Object.assign(dice.pick(lasting), { persistentId: dice.pick(lasting).persistentId }),
     () => ops.splice(dice.below(ops.length), 0, dice.pick(ops)),

@@ -1,8 +1,8 @@
 // Figures for one step, from a hook's records.
-import { findStepStarts } from '../prefetch/period.js';
 import { FIRST_DONOR, HOST, type HookRecord } from '../protocol/records.js';
 import { sum } from '../sum.js';
 import { jobRecords } from '../trace/from-records.js';
+import { findStepStarts } from '../trace/steps.js';
 
 /** A copy between the host and a donor counts at both of its ends. */
 export interface Counts {

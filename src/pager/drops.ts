@@ -40,15 +40,14 @@ function findCandidates(step: Step, flow: Flow): Candidate[] {
       if (use === at) lastUses.set(block, at);
       const recipe = new Recipe(flow, at, undefined, MAX_RECIPE_LAUNCHES);
       if (idleFrom >= at || !recipe.add(operand)) return [];
-      const [launches, outputs, inputs] = [[...recipe.launches], [...recipe.outputs], [...recipe.inputs]];
+      const [launches, inputs, { zeroed, checked }] = [[...recipe.launches], [...recipe.inputs], recipe.passes(step)];
       const kept = launches.flatMap((launch) => smallFlow[launch].filter(({ fresh, until }) => !fresh && until <= at));
       return [
         {
           block,
           at: idleFrom,
           bytes: blocks[block].bytes,
-          // All that it makes is zeroed both times. The block and the inputs each have two checksums taken.
-          seconds: sum(launches, (launch) => seconds[launch]) + 2 * sum([...outputs, block, ...inputs], pass),
+          seconds: sum(launches, (launch) => seconds[launch]) + 2 * sum([...zeroed, block, ...checked], pass),
           inputs,
           keptBytes: sum(kept, (each) => small[each.block].bytes),
         },

@@ -9,6 +9,8 @@ export interface Operand {
   written: boolean;
   /** Whether this launch gives it its first data. */
   fresh: boolean;
+  /** A long-lived block that a launch with a fresh output scribbles in. A rerun gets zeros in its place. */
+  isWorkspace: boolean;
   /** The launch that wrote the data which this one finds, if that data can be remade. */
   maker?: number;
   /** The first launch before which that data is no longer in the block. */
@@ -37,9 +39,13 @@ export function flowOf(blocks: readonly Block[], { seconds, repeatable = [] }: S
       const written = fresh || writes.has(use);
       if (use >= launches) maker = undefined;
       const until = (written ? use + 1 : untilOf(block, use, launches)) - (use - at);
-      flow[at].push({ block: index, use, written, fresh, maker, until });
+      flow[at].push({ block: index, use, written, fresh, isWorkspace: false, maker, until });
       if (written) maker = repeatable[at] && (fresh || maker !== undefined) ? at : undefined;
     });
+  });
+  flow.forEach((operands, at) => {
+    if (!repeatable[at] || !operands.some(({ fresh }) => fresh)) return;
+    for (const operand of operands) operand.isWorkspace = operand.written && isPersistent(blocks[operand.block]);
   });
   return flow;
 }
@@ -70,9 +76,23 @@ export class Recipe {
     if (this.at < until) this.homes.add(block);
     if (this.launches.add(maker).size > this.maxLaunches) return false;
     return this.flow[maker].every((operand) => {
-      if (!operand.fresh && this.isAtHand(operand)) this.inputs.add(operand.block);
-      return operand.fresh || this.isAtHand(operand) || this.add(operand);
+      if (operand.fresh || operand.isWorkspace) return true;
+      if (!this.isAtHand(operand)) return this.add(operand);
+      this.inputs.add(operand.block);
+      return true;
     });
+  }
+
+  /** The blocks that are zeroed, both at first and in the rerun, and the inputs that are checked before it and after. */
+  passes({ lean = [] }: Step): { zeroed: number[]; checked: number[] } {
+    const operands = [...this.launches].flatMap((launch) => (lean[launch] ? [] : this.flow[launch]));
+    const blocksOf = (matches: (operand: Operand) => boolean): number[] => [
+      ...new Set(operands.filter(matches).map(({ block }) => block)),
+    ];
+    return {
+      zeroed: blocksOf(({ block, fresh, isWorkspace }) => isWorkspace || (fresh && this.outputs.has(block))),
+      checked: blocksOf(({ block }) => this.inputs.has(block)),
+    };
   }
 
   /** Whether a rerun finds this operand in what the recipe has made, or writes it there. */

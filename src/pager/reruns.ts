@@ -79,7 +79,8 @@ class Rewriter {
       step.blocks[index].uses = [...now, ...next.map((use) => use + after)];
       if (isPersistent(block) || block.uses.length === 0) return;
       step.blocks[index].dies = this.starts[block.dies % before] + after * Math.floor(block.dies / before);
-      if (withRecipe.has(index)) step.seconds[times[block.uses[0]]] += passSeconds(block.bytes);
+      if (withRecipe.has(index) && !this.original.lean?.[block.uses[0]])
+        step.seconds[times[block.uses[0]]] += passSeconds(block.bytes);
     });
     return this.result;
   }
@@ -91,11 +92,9 @@ class Rewriter {
     const scratch = new Map<number, number>();
     for (const rerun of [...recipe.launches].sort((a, b) => a - b)) {
       const time = step.seconds.length;
-      let seconds = this.original.seconds[rerun];
       for (const operand of this.flow[rerun]) {
-        const { block, use, fresh } = operand;
+        const { block, use } = operand;
         const { bytes } = step.blocks[block];
-        if (fresh && recipe.outputs.has(block)) seconds += passSeconds(bytes);
         if (!recipe.isOutput(operand) || recipe.homes.has(block)) {
           this.use(block, use);
           continue;
@@ -109,11 +108,12 @@ class Rewriter {
       for (const { block, use, fresh, maker } of this.flow[at]) {
         if (!fresh && (maker === undefined || !this.dropped.has(block))) this.use(block, use);
       }
-      step.seconds.push(seconds);
+      step.seconds.push(this.original.seconds[rerun]);
     }
-    const checked = [...recipe.homes, ...recipe.inputs, ...recipe.inputs];
+    const { zeroed, checked } = recipe.passes(this.original);
     step.seconds[step.seconds.length - 1] +=
-      2 * passSeconds(0) + sum(checked, (block) => passSeconds(step.blocks[block].bytes));
+      2 * passSeconds(0) +
+      sum([...recipe.homes, ...zeroed, ...checked, ...checked], (block) => passSeconds(step.blocks[block].bytes));
     for (const block of recipe.outputs) withRecipe.add(block);
     return {
       remakes: [...recipe.homes],

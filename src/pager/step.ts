@@ -8,6 +8,8 @@ export interface Step {
   blocks: Block[];
   /** Whether each launch can be run again. Without this, nothing can be remade. */
   repeatable?: boolean[];
+  /** Whether that takes no pass over memory to zero its outputs, nor to check its inputs. */
+  lean?: boolean[];
   /** The allocations that are too small to be paged. */
   small?: Block[];
 }

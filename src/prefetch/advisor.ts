@@ -3,7 +3,7 @@ import type { Op, Plan } from '../protocol/plan.js';
 import type { HookRecord } from '../protocol/records.js';
 import { sum } from '../sum.js';
 import { type Cycle, foldCycle } from './cycle.js';
-import { History } from './history.js';
+import { History, MAPPING_SECONDS } from './history.js';
 import { findPeriod, type Period } from './period.js';
 import { type Layout, planStep } from './planner.js';
 
@@ -16,23 +16,31 @@ export interface Advice {
 /** The latest attempt at a plan. */
 interface Attempt {
   id: number;
-  /** The same for the same step, wherever it is cut, and higher for one with larger blocks. */
-  signature: number;
-  exact: boolean;
   resources: Resources;
   layout?: Layout;
+  /** Its step, as a multiple of the launches' own time. */
+  slowdown: number;
+  /** The share of the step's uses that were taken to write. */
+  writtenShare: number;
   /** When it was made, and the length of its period, in events. */
   at: number;
   events: number;
-  /** How many attempts in a row were for this step. */
-  tries: number;
+  /** How many attempts in a row have been made for this step because the one before wasted time. */
+  retries: number;
+  isReviewed: boolean;
 }
 
-/** For each move of a plan. Stale addresses cause a few faults in every step, each time others, and no plan can help. */
-const HARMLESS_FAULTS = 0.03;
+type Reason = 'needed' | 'wasteful' | 'review';
+
 const MIN_EVENTS_BETWEEN_LOOKS = 256;
-/** Timing costs a few percent, so it ends once the step is planned exactly, and in any case after this many events. */
+/** Timing slows the job, so it ends once the step is planned, and in any case after this many events. */
 const TIMED_EVENTS = { atFirst: 400_000, afterAttempt: 60_000 };
+/** A new plan cannot be counted on to waste less than this share of a step. */
+const HARMLESS_WASTE = 0.03;
+const LEAST_ADOPTION_SECONDS = 0.05;
+/** The hook goes on learning what kernels write. So after this many periods, a plan is held against a new one. */
+const REVIEW_PERIODS = 8;
+const LEAST_REVIEW_GAIN = 0.05;
 
 function toPlan(id: number, cycle: Cycle, { placements, moves, choice }: Layout): Plan {
   let launch = -1;
@@ -55,7 +63,12 @@ function toPlan(id: number, cycle: Cycle, { placements, moves, choice }: Layout)
   };
 }
 
-const signatureOf = ({ ops, blocks }: Cycle): number => ops.length + sum(blocks, ({ bytes }) => bytes);
+const writtenShareOf = ({ blocks }: Cycle): number =>
+  sum(blocks, ({ uses, writes = uses }) => writes.length) / sum(blocks, ({ uses }) => uses.length);
+
+/** Each piece's window is mapped by two calls. */
+const adoptionSeconds = (layout?: Layout): number =>
+  LEAST_ADOPTION_SECONDS + 2 * MAPPING_SECONDS * sum(layout?.placements ?? [], ({ frames }) => frames.length);
 
 /** Whether a plan made with `old` is worse than one made now would be. Leases change often, and seldom matter. */
 function isOutdated({ resources: old, layout }: Attempt, now: Resources): boolean {
@@ -72,12 +85,13 @@ function isOutdated({ resources: old, layout }: Attempt, now: Resources): boolea
   );
 }
 
-/** Watches one context, and decides when it needs a new plan. A plan costs the job up to a second to take on. */
+/** Watches one context, and decides when it needs a new plan. Taking one on stalls the job, so it must repay that. */
 export class Advisor {
   private readonly history = new History();
   private attempt?: Attempt;
   private lookedAt = 0;
   private timing = true;
+  private timedFrom = 0;
 
   /** Whether it has found the step, and no way to lay it out. */
   get isStuck(): boolean {
@@ -93,59 +107,80 @@ export class Advisor {
   }
 
   advise(resources: Resources): Advice {
-    const { count, events } = this.history;
+    const { attempt, history, lookedAt } = this;
+    const { count, events } = history;
+    const isTroubled = history.lastRough >= lookedAt;
     // A job may be following a former daemon's plan, and nobody knows what budget and leases that was made for.
-    const outdated = this.attempt ? isOutdated(this.attempt, resources) : this.history.lastCopy >= this.lookedAt;
-    // A look takes time in proportion to the history, and is less urgent once there is a plan.
-    const pause = events.length / (this.attempt && !outdated ? 8 : 32);
-    if (count - this.lookedAt < Math.max(MIN_EVENTS_BETWEEN_LOOKS, pause)) return {};
-    const troubled = this.history.lastRough >= this.lookedAt;
+    const isNeeded = attempt ? isOutdated(attempt, resources) : isTroubled || history.lastCopy >= lookedAt;
+    // A look takes time in proportion to the history, and is less urgent once there is a plan that serves.
+    const pause = events.length / (attempt && !isNeeded && !this.timing ? 8 : 32);
+    if (count - lookedAt < Math.max(MIN_EVENTS_BETWEEN_LOOKS, pause)) return {};
     this.lookedAt = count;
-    const period = troubled || outdated || this.attempt?.exact === false ? findPeriod(events) : undefined;
-    const plan = period && this.reconsider(period, resources, outdated);
+
+    const isReviewDue = attempt?.isReviewed === false && count > attempt.at + REVIEW_PERIODS * attempt.events;
+    const period = isNeeded || isTroubled || isReviewDue ? findPeriod(events) : undefined;
+    const reason = isNeeded ? 'needed' : period && this.hasWasted(period) ? 'wasteful' : isReviewDue && 'review';
+    const awaitsTimes = period !== undefined && reason === 'wasteful' && this.isUntimed(period);
+    const plan = period && reason && !awaitsTimes ? this.plan(period, resources, reason) : undefined;
 
     const timedUntil = this.attempt ? this.attempt.at + TIMED_EVENTS.afterAttempt : TIMED_EVENTS.atFirst;
-    const timing = (this.attempt?.exact !== true || (troubled && !period)) && count < timedUntil;
+    const timing = awaitsTimes || ((!this.attempt || (isTroubled && !period)) && count < timedUntil);
     const advice = { ...(plan && { plan }), ...(timing !== this.timing && { timing }) };
     this.timing = timing;
     return advice;
   }
 
-  private reconsider(period: Period, resources: Resources, outdated: boolean): Plan | undefined {
-    const { attempt, history } = this;
-    const [from, to] = period.bounds.slice(-2);
-    const launches = history.events.slice(from, to).filter((event) => event.type === 'launch');
-    const harmless = HARMLESS_FAULTS * sum(attempt?.layout?.moves ?? [], (moves) => moves.length);
-    const rough = launches.some(({ mapped }) => mapped) || sum(launches, ({ faults }) => faults) > harmless;
-    const improves = attempt !== undefined && period.exact && !attempt.exact;
-    const wanted = rough || outdated || improves;
-    // Where sizes change, an earlier period may have outgrown the plan's slots.
-    if (!wanted && attempt?.exact !== false) return undefined;
-    // A plan takes over within a period, and the period after that is always rough. It is judged by a later one.
-    const since =
-      history.adopted.id === attempt?.id ? history.adopted.at : (attempt?.at ?? 0) + 2 * (attempt?.events ?? 0);
-    const periodsSince = attempt ? (history.count - since) / attempt.events : Infinity;
-    if (!outdated && !improves && periodsSince < 2.25) return undefined;
+  /** Whether the job has gone on to other kernels since the timing ended. It is timed for three periods at most. */
+  private isUntimed({ bounds }: Period): boolean {
+    const [from, to] = bounds.slice(-2);
+    const launches = this.history.launchesBetween(from, to);
+    const isLacking = sum(launches, (launch) => Number(!this.history.isTimed(launch))) > launches.length / 8;
+    if (!this.timing) this.timedFrom = this.history.count;
+    return isLacking && this.history.count < this.timedFrom + 3 * (to - from);
+  }
 
+  /** Whether typical periods have lost more under the plan than a new one would cost. Each retry must wait for more. */
+  private hasWasted({ bounds, typical }: Period): boolean {
+    const { attempt, history } = this;
+    if (!attempt) return false;
+    // A plan takes over within a period, and the period after that is always rough.
+    const adopted = history.adopted.id === attempt.id ? history.adopted.at : attempt.at + 2 * attempt.events;
+    const first = history.events.length - (history.count - adopted) + attempt.events;
+    const wasted = sum([...typical.keys()], (period) => {
+      if (!typical[period] || bounds[period] < first) return 0;
+      const launches = history.launchesBetween(bounds[period], bounds[period + 1]);
+      return Math.max(
+        0,
+        sum(launches, (launch) => launch.wastedSeconds - HARMLESS_WASTE * history.secondsOf(launch)),
+      );
+    });
+    return wasted > adoptionSeconds(attempt.layout) * 4 ** attempt.retries;
+  }
+
+  private plan(period: Period, resources: Resources, reason: Reason): Plan | undefined {
+    const { attempt: old, history } = this;
     const cycle = foldCycle(history, period);
-    if (!cycle) return undefined;
-    const signature = signatureOf(cycle);
-    if (!wanted && signature <= (attempt?.signature ?? 0)) return undefined;
-    const tries = attempt?.signature === signature && !outdated ? attempt.tries : 0;
-    // A second look at the same step finds the stale addresses that its first plan brought about. More seldom help.
-    if (periodsSince < 8 ** (tries - 1)) return undefined;
+    const writtenShare = writtenShareOf(cycle);
+    if (old && reason === 'review') old.isReviewed = true;
+    if (old && reason === 'review' && writtenShare > 0.98 * old.writtenShare) return undefined;
 
     const layout = planStep(cycle, { ...resources, hostRate: history.hostRate() ?? resources.hostRate });
-    const id = (attempt?.id ?? 0) + 1;
+    const slowdown = (layout?.stepSeconds ?? Infinity) / sum(cycle.seconds, Number);
+    if (old && reason === 'review' && slowdown > (1 - LEAST_REVIEW_GAIN) * old.slowdown) return undefined;
+    const [from, to] = period.bounds.slice(-2);
+    const id = (old?.id ?? 0) + 1;
+    const isSameStep = old !== undefined && Math.max(old.events, to - from) < 2 * Math.min(old.events, to - from);
+    const retries = isSameStep && reason === 'wasteful' ? old.retries + 1 : 0;
     this.attempt = {
       id,
-      signature,
-      exact: period.exact,
       resources,
       layout,
+      slowdown,
+      writtenShare,
       at: history.count,
       events: to - from,
-      tries: tries + 1,
+      retries,
+      isReviewed: reason === 'review',
     };
     return layout && toPlan(id, cycle, layout);
   }

@@ -1,12 +1,12 @@
-// Folds the periods that a job has run into one step that goes round.
+// Folds the periods that a job has run into one step that goes round, and that has room for any of them.
 import { roundToGrain } from '../pager/pieces.js';
-import { type Block, modulo, type Step } from '../pager/step.js';
+import { type Block, bytesOverTime, type Step } from '../pager/step.js';
 import type { Op } from '../protocol/plan.js';
-import type { AllocRecord } from '../protocol/records.js';
 import { MIN_BLOCK_BYTES } from '../sizes.js';
 import { sum } from '../sum.js';
-import type { History, SeenEvent } from './history.js';
-import { type Period, quietestEvent } from './period.js';
+import type { History } from './history.js';
+import type { Period } from './period.js';
+import { mergePeriods, type SeenAllocation, type SeenUse, type Sightings } from './sightings.js';
 
 export interface Cycle extends Step {
   /** As in a plan, but without moves. Slot `i` is block `i`. */
@@ -18,126 +18,98 @@ export interface Cycle extends Step {
 
 /** A block that outlives its step takes turns among several slots, so the plan covers that many periods. */
 const MAX_TURNS = 4;
-const NAMED_PERIODS = 6;
+/** The most by which a slot exceeds the largest block that it has seen. */
+const MAX_MARGIN = 1 / 4;
 
-/** For each time at which a launch names an allocation, whether it writes to it. */
-type Uses = Map<number, boolean>;
+/** How the launches use an allocation, by their places. Those go on counting into later periods. */
+type Uses = Map<number, { count: number; written: boolean }>;
 
-/** One allocation of the period. Times count launches from the start of the period in which it is made. */
+/** The allocations that the periods make at one place. */
 interface Position {
+  leastBytes: number;
+  mostBytes: number;
+  /** What its slot must hold. */
   bytes: number;
-  born: number;
   uses: Uses;
+  /** The place by which they have all been freed, if any has. */
   dies?: number;
-  /** How many allocations it sees made, its own included. */
-  lifetime?: number;
 }
 
-interface Allocation {
-  bytes: number;
-  offset: number;
-  /** How many came before it. */
-  ordinal: number;
-  live: boolean;
-}
-
-function numberAllocations(events: readonly SeenEvent[]): Map<number, Allocation> {
-  const allocations = new Map<number, Allocation>();
-  for (const event of events) {
-    if (event.type === 'alloc')
-      allocations.set(event.id, { bytes: event.bytes, offset: event.offset, ordinal: allocations.size, live: true });
-    const freed = event.type === 'free' ? allocations.get(event.id) : undefined;
-    if (freed) freed.live = false;
-  }
-  return allocations;
-}
-
-const allocsOf = (events: readonly SeenEvent[]): AllocRecord[] => events.filter((event) => event.type === 'alloc');
-
-/** What the periods have in common: the model period's allocations, and the blocks that outlive them all. */
-function observe(events: readonly SeenEvent[], { bounds, exact }: Period) {
-  const allocations = numberAllocations(events);
-  const periods = bounds
-    .slice(1)
-    .map((to, index) => ({ from: bounds[index], to, events: events.slice(bounds[index], to) }));
-  const made = periods.map((period) => allocsOf(period.events));
-  const count = made[0].length;
-  const firstOrdinal = allocsOf(events.slice(0, bounds[0])).length;
-  // Where sizes change, the plan is made for the largest, and its slots hold all the others.
-  const totals = made.map((allocs) => sum(allocs, ({ bytes }) => bytes));
-  const model = totals.lastIndexOf(totals.reduce((most, total) => Math.max(most, total)));
-  const positions = made[model].map((_, index): Position => {
-    return { bytes: made.reduce((most, allocs) => Math.max(most, allocs[index].bytes), 0), born: 0, uses: new Map() };
-  });
-  const launches = periods[model].events.filter((event) => event.type === 'launch').length;
-
-  /** The position of an allocation, and how far the present period's times are ahead of its own. */
-  const locate = (id: number, period: number): { position?: Position; ahead: number } => {
-    const ordinal = (allocations.get(id)?.ordinal ?? NaN) - firstOrdinal;
-    return { position: positions[modulo(ordinal, count)], ahead: (period - Math.floor(ordinal / count)) * launches };
+/** The next size may be larger than all so far. That is the likelier the fewer there were, and the more they differ. */
+function positionOf(seen: readonly SeenAllocation[], places: number): Position {
+  const sizes = seen.map(({ bytes }) => bytes);
+  const [leastBytes, mostBytes] = [Math.min(...sizes), Math.max(...sizes)];
+  const margin = Math.min(MAX_MARGIN * mostBytes, (2 * (mostBytes - leastBytes)) / seen.length);
+  const ends = seen.flatMap(({ period, freedAfter }) =>
+    freedAfter && freedAfter.place >= 0 ? [(freedAfter.period - period) * places + freedAfter.place + 1] : [],
+  );
+  return {
+    leastBytes,
+    mostBytes,
+    bytes: Math.ceil(mostBytes + margin),
+    uses: new Map(),
+    dies: ends.length > 0 ? Math.max(...ends) : undefined,
   };
-  let [at, seen] = [0, firstOrdinal + model * count];
-  for (const event of periods[model].events) {
-    if (event.type === 'launch') {
-      at++;
-      continue;
+}
+
+function findUses({ places, allocations, persistent }: Sightings) {
+  const positions = places.map((seen) =>
+    seen[0].type === 'alloc' ? positionOf(seen as SeenAllocation[], places.length) : undefined,
+  );
+  const lasting = new Map<number, Uses>();
+  for (const seen of places) {
+    for (const { launch, period, place } of seen[0].type === 'launch' ? (seen as SeenUse[]) : []) {
+      for (const id of launch.names) {
+        const made = allocations.get(id);
+        if (persistent.has(id) && !lasting.has(id)) lasting.set(id, new Map());
+        const uses = lasting.get(id) ?? (made && positions[made.place]?.uses);
+        const at = place + (persistent.has(id) ? 0 : (period - (made?.period ?? 0)) * places.length);
+        const use = uses?.get(at);
+        // The hook learns what kernels write as it goes, so the latest period, which comes first, has the last word.
+        if (use) use.count++;
+        else uses?.set(at, { count: 1, written: launch.writes.includes(id) });
+      }
     }
-    const { position, ahead } = locate(event.id, model);
-    const ordinal = allocations.get(event.id)?.ordinal ?? 0;
-    if (position && event.type === 'free') Object.assign(position, { dies: at + ahead, lifetime: seen - ordinal });
-    if (position && event.type === 'alloc') position.born = at;
-    if (event.type === 'alloc') seen++;
   }
-
-  const isPersistent = (id: number): boolean => {
-    const { live = false, ordinal = 0 } = allocations.get(id) ?? {};
-    return live && ordinal < firstOrdinal && ordinal + (locate(id, 0).position?.lifetime ?? 0) < allocations.size;
+  // Stale addresses, and periods that do not quite line up, show uses that are not there.
+  const keepUsual = (uses: Uses, chances: number, end = Infinity): void => {
+    for (const [at, { count }] of uses) {
+      if (at >= end || 3 * count < Math.min(chances, places[at % places.length].length)) uses.delete(at);
+    }
   };
-  const persistent = new Map<number, Uses>();
-  let anchorsBelow = 0;
-  // Stale addresses make what a launch names vary a little, so several periods count where they line up.
-  for (const period of exact ? [...periods.keys()].slice(-NAMED_PERIODS) : [model]) {
-    periods[period].events
-      .filter((event) => event.type === 'launch')
-      .forEach(({ names, writes }, time) => {
-        // The hook learns what kernels write as it goes, so the model period, which comes last, has the last word.
-        const written = new Set(period === model ? writes : []);
-        for (const id of names) {
-          if (isPersistent(id)) {
-            persistent.set(id, (persistent.get(id) ?? new Map<number, boolean>()).set(time, written.has(id)));
-            anchorsBelow = Math.max(anchorsBelow, id + 1);
-            continue;
-          }
-          const { position, ahead } = locate(id, period);
-          if (position && time + ahead < (position.dies ?? 0)) position.uses.set(time + ahead, written.has(id));
-        }
-      });
-  }
-  return { allocations, model: periods[model], positions, persistent, launches, anchorsBelow };
+  positions.forEach((position, place) => position && keepUsual(position.uses, places[place].length, position.dies));
+  for (const uses of lasting.values()) keepUsual(uses, Infinity);
+  return { positions, lasting };
 }
 
-/** Nothing, if the period launches nothing. */
-export function foldCycle(history: History, period: Period): Cycle | undefined {
-  const { allocations, model, positions, persistent, launches, anchorsBelow } = observe(history.events, period);
-  if (launches === 0) return undefined;
-  const turnsOf = ({ bytes, lifetime = Infinity }: Position): number =>
-    bytes >= MIN_BLOCK_BYTES ? Math.ceil(lifetime / positions.length) : Infinity;
-  const turns = positions
-    .map(turnsOf)
-    .reduce((most, needed) => (needed <= MAX_TURNS ? Math.max(most, needed) : most), 1);
+/** The last place before which least is live. A new plan takes over there, with few blocks in its way. */
+function quietestPlace(positions: readonly (Position | undefined)[]): number {
+  const lives = positions.flatMap((position, place) =>
+    position?.dies
+      ? [{ from: place + 1, to: Math.min(position.dies, place + positions.length), bytes: position.bytes }]
+      : [],
+  );
+  const live = bytesOverTime(positions.length, lives);
+  return live.lastIndexOf(live.reduce((least, bytes) => Math.min(least, bytes)));
+}
 
-  // The step starts where least is live, so that a new plan takes over with few blocks in its way.
-  const cut = quietestEvent(history.events, model.from, model.to) - model.from;
-  const before = model.events.slice(0, cut);
-  const cycle: Required<Cycle> = {
-    seconds: [],
-    repeatable: [],
-    blocks: [],
-    small: [],
-    ops: [],
-    anchorsBelow,
-    persistentIds: [],
-  };
+export function foldCycle(history: History, period: Period): Cycle {
+  const sightings = mergePeriods(history.events, period);
+  const { places, periods, allocations } = sightings;
+  const { positions, lasting } = findUses(sightings);
+  const turnsAt = (place: number): number => Math.ceil(((positions[place]?.dies ?? Infinity) - place) / places.length);
+  const isBlock = (place: number): boolean => (positions[place]?.bytes ?? 0) >= MIN_BLOCK_BYTES;
+  const turns = [...places.keys()].reduce(
+    (most, place) => (isBlock(place) && turnsAt(place) <= MAX_TURNS ? Math.max(most, turnsAt(place)) : most),
+    1,
+  );
+
+  const launchesBefore = [0];
+  for (const [{ type }] of places) launchesBefore.push((launchesBefore.at(-1) ?? 0) + Number(type === 'launch'));
+  const launches = launchesBefore[places.length];
+  const cut = quietestPlace(positions);
+  const timeOf = (place: number): number =>
+    Math.floor(place / places.length) * launches + launchesBefore[place % places.length] - launchesBefore[cut];
   const blockOf = (bytes: number, uses: (readonly [number, boolean])[], dies: number): Block => {
     uses.sort(([a], [b]) => a - b);
     const laps = Math.floor((uses.at(0)?.[0] ?? 0) / (turns * launches)) * turns * launches;
@@ -148,38 +120,49 @@ export function foldCycle(history: History, period: Period): Cycle | undefined {
       dies: dies - laps,
     };
   };
+
+  const anchorsBelow = [...lasting.keys()].reduce((most, id) => Math.max(most, id + 1), 0);
+  const cycle: Required<Cycle> = {
+    seconds: [],
+    repeatable: [],
+    lean: [],
+    blocks: [],
+    small: [],
+    ops: [],
+    anchorsBelow,
+    persistentIds: [],
+  };
   const addBlock = (block: Block, id: number): number => {
     cycle.persistentIds.push(id);
     return cycle.blocks.push(block) - 1;
   };
-
-  let nth = allocsOf(before).length;
-  for (let turn = 0; turn < turns; turn++) {
-    for (const event of [...model.events.slice(cut), ...before]) {
-      if (event.type === 'launch') {
-        const anchor = (event.names.at(0) ?? anchorsBelow) < anchorsBelow ? event.names[0] : 0;
-        cycle.ops.push({ type: 'launch', kernel: event.kernel, anchor, moves: [] });
-        cycle.seconds.push(history.secondsOf(event));
-        cycle.repeatable.push(event.repeatable);
-      } else if (event.type === 'alloc') {
-        const position = positions[nth++ % positions.length];
-        const shift = cycle.seconds.length - position.born;
-        const uses = [...position.uses].map(([time, written]) => [time + shift, written] as const);
-        const block = blockOf(position.bytes, uses, (position.dies ?? 0) + shift);
-        if (position.bytes < MIN_BLOCK_BYTES) cycle.small.push(block);
-        cycle.ops.push({
-          type: 'alloc',
-          bytes: event.bytes,
-          slot: turnsOf(position) <= turns ? addBlock(block, 0) : undefined,
-        });
-      }
+  for (let at = cut; at < cut + turns * places.length; at++) {
+    const place = at % places.length;
+    const [seen, position] = [places[place], positions[place]];
+    const isOptional = seen.length < periods;
+    if (position) {
+      const uses = [...position.uses].map(([use, { written }]) => [timeOf(use + at - place), written] as const);
+      const block = blockOf(position.bytes, uses, timeOf((position.dies ?? place) + at - place));
+      if (!isBlock(place)) cycle.small.push(block);
+      const slot = isBlock(place) && turnsAt(place) <= turns ? addBlock(block, 0) : undefined;
+      cycle.ops.push({ type: 'alloc', leastBytes: position.leastBytes, bytes: position.mostBytes, isOptional, slot });
+      continue;
     }
+    const uses = seen as SeenUse[];
+    const [{ kernel, anchor, launch }] = uses;
+    cycle.ops.push({ type: 'launch', kernel, anchor, isOptional, moves: [] });
+    // The slots are for the largest step. Launches that take each other's place share their time.
+    const times = uses.map((use) => history.secondsOf(use.launch));
+    cycle.seconds.push(isOptional ? sum(times, Number) / periods : Math.max(...times));
+    cycle.repeatable.push(launch.repeatable);
+    cycle.lean.push(launch.lean === true);
   }
-  const shift = launches - before.filter((event) => event.type === 'launch').length;
-  for (const [id, times] of persistent) {
+  for (const [id, times] of lasting) {
     const { bytes = 0, offset = 0 } = allocations.get(id) ?? {};
     const uses = Array.from({ length: turns }, (_, turn) =>
-      [...times].map(([time, written]) => [((time + shift) % launches) + turn * launches, written] as const),
+      [...times].map(
+        ([place, { written }]) => [((timeOf(place) + launches) % launches) + turn * launches, written] as const,
+      ),
     );
     const block = { ...blockOf(bytes, uses.flat(), Infinity), offset };
     if (bytes >= MIN_BLOCK_BYTES) addBlock(block, id);

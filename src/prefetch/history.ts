@@ -2,13 +2,12 @@ import { HOST, CARD, type AllocRecord, type HookRecord, type LaunchRecord } from
 import { formatSize, KiB, MiB } from '../sizes.js';
 import { sum } from '../sum.js';
 
-export interface SeenLaunch extends Pick<LaunchRecord, 'type' | 'kernel' | 'names' | 'writes' | 'repeatable'> {
+export interface SeenLaunch extends Pick<LaunchRecord, 'type' | 'kernel' | 'names' | 'writes' | 'repeatable' | 'lean'> {
   /** Stands for the kernel and the sizes of what it names. */
   shape: number;
-  seconds?: number;
-  faults: number;
-  /** Whether anything was mapped since the launch before. */
-  mapped: boolean;
+  namedBytes: number;
+  /** A guess at what its faults, and the mapping calls since the launch before, have cost. */
+  wastedSeconds: number;
 }
 
 export type SeenEvent = AllocRecord | SeenLaunch | { type: 'free'; id: number };
@@ -17,7 +16,12 @@ export type SeenEvent = AllocRecord | SeenLaunch | { type: 'free'; id: number };
 const MAX_EVENTS = 550_000;
 const MAX_SHAPES = 100_000;
 const UNKNOWN_SECONDS = 20e-6;
+/** What a kernel took on a few bytes says little about many. */
+const MOST_GROWTH = 4;
 const RATE_SAMPLES = 256;
+/** A fault takes a block out and brings one in. A mapping call takes 15 µs, or forty times that during a copy. */
+const FAULT_SECONDS = 1e-3;
+export const MAPPING_SECONDS = 50e-6;
 
 /** An upper estimate of an event's memory, with its entries in the maps. */
 const bytesOf = (event: SeenEvent): number => 320 + (event.type === 'launch' ? 20 * event.names.length : 0);
@@ -35,8 +39,10 @@ export class History {
   private readonly live = new Map<number, number>();
   private untimed = new Map<number, SeenLaunch>();
   private readonly secondsByShape = new Map<number, number>();
+  /** For sizes that come after the timing has ended: the seconds and the bytes of each kernel's shapes in all. */
+  private readonly totalsByKernel = new Map<number, { seconds: number; bytes: number }>();
   private readonly hostRates: number[] = [];
-  private mapped = false;
+  private mappingCalls = 0;
   private bytes = 0;
   private maxBytes = Infinity;
 
@@ -72,14 +78,24 @@ export class History {
         if (this.hostRates.length > RATE_SAMPLES) this.hostRates.shift();
       }
     } else if (record.type === 'mapped') {
-      this.mapped = true;
+      this.mappingCalls += record.calls;
     } else if (record.type === 'plan') {
       this.adopted = { id: record.id, at: this.count };
     }
   }
 
-  secondsOf(launch: SeenLaunch): number {
-    return launch.seconds ?? this.secondsByShape.get(launch.shape) ?? UNKNOWN_SECONDS;
+  secondsOf({ shape, kernel, namedBytes }: SeenLaunch): number {
+    const totals = this.totalsByKernel.get(kernel);
+    const guess = totals ? totals.seconds * Math.min(namedBytes / totals.bytes, MOST_GROWTH) : UNKNOWN_SECONDS;
+    return this.secondsByShape.get(shape) ?? guess;
+  }
+
+  isTimed({ kernel }: SeenLaunch): boolean {
+    return this.totalsByKernel.has(kernel);
+  }
+
+  launchesBetween(from: number, to: number): SeenLaunch[] {
+    return this.events.slice(from, to).filter((event) => event.type === 'launch');
   }
 
   /** The median rate of the latest copies over the job's own link, once there have been enough. */
@@ -100,13 +116,13 @@ export class History {
       names: record.names,
       writes: record.writes,
       repeatable: record.repeatable,
+      lean: record.lean,
       shape,
-      seconds: undefined,
-      faults: record.faults,
-      mapped: this.mapped,
+      namedBytes: 1 + sum(record.names, (id) => this.live.get(id) ?? 0),
+      wastedSeconds: FAULT_SECONDS * record.faults + MAPPING_SECONDS * this.mappingCalls,
     };
-    this.mapped = false;
-    if (launch.faults > 0 || launch.mapped) this.lastRough = this.count;
+    this.mappingCalls = 0;
+    if (launch.wastedSeconds > 0) this.lastRough = this.count;
     this.untimed.set(record.serial, launch);
     this.push(launch);
   }
@@ -116,10 +132,14 @@ export class History {
     if (!launch) return;
     this.untimed.delete(serial);
     if (this.secondsByShape.size >= Math.min(MAX_SHAPES, this.maxBytes / KiB)) this.secondsByShape.clear();
-    const before = this.secondsByShape.get(launch.shape) ?? Infinity;
-    // Whatever holds the host up between a launch's two events, such as loading its module, looks like a long kernel.
-    launch.seconds = seconds > before + 0.001 ? before : seconds;
+    // Whatever holds the host up between a launch's two events looks like a long kernel, so the shortest time counts.
+    const before = this.secondsByShape.get(launch.shape);
+    if (before !== undefined && before <= seconds) return;
     this.secondsByShape.set(launch.shape, seconds);
+    const totals = this.totalsByKernel.get(launch.kernel) ?? { seconds: 0, bytes: 0 };
+    totals.seconds += seconds - (before ?? 0);
+    totals.bytes += before === undefined ? launch.namedBytes : 0;
+    if (this.totalsByKernel.size < MAX_SHAPES) this.totalsByKernel.set(launch.kernel, totals);
   }
 
   private push(event: SeenEvent): void {

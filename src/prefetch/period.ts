@@ -1,5 +1,7 @@
-// Nobody tells huvm where a step starts, so it finds the period in what the job does.
+// Nobody tells huvm where a step starts, so it finds the period in what the job does. Sizes, kernels and the number of
+// allocations may differ from step to step. What repeats is the way in which launches name the long-lived allocations.
 import { MIN_BLOCK_BYTES } from '../sizes.js';
+import { sum } from '../sum.js';
 
 /** What a job did. A hook's records fit this shape. */
 export type JobEvent =
@@ -9,158 +11,184 @@ export type JobEvent =
 
 /** A repetition that lasts to the end of the events. */
 export interface Period {
-  /** Indexes of the events between periods, ascending. There are at least three. */
+  /** Indexes of the events that start a period, ascending. There are at least three, and the last only ends one. */
   bounds: number[];
-  /** Whether sizes and kernels repeat too, or only the order of allocations and frees. */
-  exact: boolean;
+  /** For each period, whether it is like the last one. One with a long evaluation pass in it is not. */
+  typical: boolean[];
 }
+
+/** How much a long-lived allocation matters. A period must name nearly all that matters. */
+export type Weight = (bytes: number) => number;
 
 /** A longer period would make a plan that takes too long to compute and to map. */
-const MAX_PERIOD_TOKENS = 200_000;
-
-/** A way to look at events: two that get the same token count as the same. Events that get none are passed over. */
-interface View {
-  exact: boolean;
-  token(event: JobEvent, freeDistance: number): number | undefined;
-}
+const MAX_PERIOD_LAUNCHES = 100_000;
+/** A marker may come this often in one period. */
+const MAX_STRIDE = 4;
+/** Markers whose lengths are within this factor of each other are taken to mark the same period. */
+const SAME_LENGTH = 1.3;
+/** Two periods are alike if they have this share of their launches in common. */
+const LEAST_COMMON = 0.6;
+/** A phase that has lasted this many periods is worth a plan, whatever the job did before it. */
+const LONG_PHASE = 24;
 
 const mix = (hash: number, value: number): number => (Math.imul(hash ^ value, 0x9e3779b1) ^ (hash >>> 15)) | 0;
+const areAlike = (a: number, b: number): boolean => Math.min(a, b) >= LEAST_COMMON * Math.max(a, b);
 
-/** Best first. The second is for one kernel that takes turns among buffers, the third for sizes that change. */
-function views(events: readonly JobEvent[]): View[] {
-  const lasting = new Set<number>();
-  events.forEach((event, index) => {
-    if (event.type === 'alloc' && index < events.length / 2) lasting.add(event.id);
-    if (event.type === 'free') lasting.delete(event.id);
-  });
-  const sized = (event: JobEvent, distance: number): number =>
-    event.type === 'launch' ? mix(1, event.kernel) : event.type === 'alloc' ? mix(2, event.bytes) : mix(3, distance);
-  const named = (event: JobEvent, distance: number): number =>
-    (event.type === 'launch' ? event.names : []).reduce(
-      (hash, id) => (lasting.has(id) ? mix(hash, id) : hash),
-      sized(event, distance),
-    );
-  return [
-    { exact: true, token: sized },
-    { exact: true, token: named },
-    { exact: false, token: (event, distance) => (event.type === 'launch' ? undefined : distance) },
-  ];
-}
+/** The job's launches. Times count them. */
+class Launches {
+  /** For each, its index among the events, and a number that stands for the lasting allocations it names, or else its kernel. */
+  readonly indexes: number[] = [];
+  readonly tokens: number[] = [];
+  /** At each: the bytes of the allocations that do not last, and the least that those came to since the one before. */
+  readonly passingBytes: number[] = [];
+  readonly leastBytes: number[] = [];
+  /** Before each: how many blocks are live, and how many have been made. */
+  readonly liveBlocks: number[] = [];
+  readonly madeBlocks: number[] = [];
+  /** The bytes of those that were made in the first half of the events, and are still live. */
+  readonly lasting = new Map<number, number>();
 
-/** For each free, how many allocations ago its own was made, counting that one; 0 for other events. */
-function freeDistances(events: readonly JobEvent[]): Int32Array {
-  const ordinals = new Map<number, number>();
-  let count = 0;
-  return Int32Array.from(events, (event) => {
-    if (event.type === 'alloc') ordinals.set(event.id, count++);
-    return event.type === 'free' ? count - (ordinals.get(event.id) ?? -1) : 0;
-  });
-}
-
-/** The shortest of the periods that repeat furthest from the tokens' start, by the Z algorithm. */
-function longestRepeat(tokens: readonly number[]): { length: number; repeats: number } | undefined {
-  const matches = new Int32Array(Math.min(tokens.length >> 1, MAX_PERIOD_TOKENS) + 1);
-  let best = 0;
-  for (let shift = 1, left = 0, right = 0; shift < matches.length; shift++) {
-    let match = shift < right ? Math.min(right - shift, matches[shift - left]) : 0;
-    while (shift + match < tokens.length && tokens[match] === tokens[shift + match]) match++;
-    matches[shift] = match;
-    if (shift + match > right) [left, right] = [shift, shift + match];
-    if (match >= shift && shift + match > best + matches[best]) best = shift;
+  constructor(
+    private readonly events: readonly JobEvent[],
+    private readonly weigh: Weight,
+  ) {
+    events.forEach((event, index) => {
+      if (event.type === 'alloc' && index < events.length / 2) this.lasting.set(event.id, event.bytes);
+      if (event.type === 'free') this.lasting.delete(event.id);
+    });
+    const sizes = new Map<number, number>();
+    let [passingBytes, leastBytes, liveBlocks, madeBlocks] = [0, 0, 0, 0];
+    events.forEach((event, index) => {
+      if (event.type === 'launch') {
+        this.indexes.push(index);
+        const named = event.names.reduce((hash, id) => (this.lasting.has(id) ? mix(hash, id + 1) : hash), 0);
+        this.tokens.push(named || mix(-1, event.kernel));
+        this.passingBytes.push(passingBytes);
+        this.leastBytes.push(leastBytes);
+        leastBytes = passingBytes;
+        this.liveBlocks.push(liveBlocks);
+        this.madeBlocks.push(madeBlocks);
+        return;
+      }
+      if (this.lasting.has(event.id)) return;
+      const [sign, bytes] = event.type === 'alloc' ? [1, event.bytes] : [-1, sizes.get(event.id) ?? 0];
+      if (sign > 0) sizes.set(event.id, bytes);
+      else sizes.delete(event.id);
+      passingBytes += sign * bytes;
+      leastBytes = Math.min(leastBytes, passingBytes);
+      if (bytes >= MIN_BLOCK_BYTES) [liveBlocks, madeBlocks] = [liveBlocks + sign, madeBlocks + Math.max(sign, 0)];
+    });
   }
-  return best > 0 ? { length: best, repeats: 1 + Math.floor(matches[best] / best) } : undefined;
+
+  /** The lasting allocations that the launches from `from` up to `to` name. */
+  named(from: number, to: number): Set<number> {
+    const ids = new Set<number>();
+    for (const index of this.indexes.slice(from, to)) {
+      const event = this.events[index];
+      if (event.type === 'launch') for (const id of event.names) if (this.lasting.has(id)) ids.add(id);
+    }
+    return ids;
+  }
+
+  weightOf(ids: readonly number[]): number {
+    return sum(ids, (id) => this.weigh(this.lasting.get(id) ?? 0));
+  }
+
+  areAlike([from, to]: readonly number[], [otherFrom, otherTo]: readonly number[]): boolean {
+    const unmatched = new Map<number, number>();
+    for (const token of this.tokens.slice(from, to)) unmatched.set(token, (unmatched.get(token) ?? 0) + 1);
+    const common = sum(this.tokens.slice(otherFrom, otherTo), (token) => {
+      const left = unmatched.get(token) ?? 0;
+      unmatched.set(token, left - 1);
+      return Number(left > 0);
+    });
+    return common >= LEAST_COMMON * Math.max(to - from, otherTo - otherFrom);
+  }
+}
+
+/** A marker is two tokens in a row, which come at even intervals. Every `stride`th time, it starts a period. */
+interface Marker {
+  times: number[];
+  stride: number;
+  length: number;
+  /** For how many launches it has kept its pace, less its wobbles. */
+  steadiness: number;
+}
+
+/** The steadiest marker of each length, shortest first. */
+function findMarkers({ tokens }: Launches): Marker[] {
+  const timesOf = new Map<number, number[]>();
+  for (let time = 1; time < tokens.length; time++) {
+    const pair = mix(mix(2, tokens[time - 1]), tokens[time]);
+    const times = timesOf.get(pair);
+    if (times) times.push(time);
+    else timesOf.set(pair, [time]);
+  }
+  const markers: Marker[] = [];
+  for (const times of timesOf.values()) {
+    const last = times.length - 1;
+    for (let stride = 1; stride <= Math.min(MAX_STRIDE, last / 2); stride++) {
+      const gapBefore = (nth: number): number => times[nth] - times[nth - stride];
+      const length = gapBefore(last);
+      const isCurrent = LEAST_COMMON * (tokens.length - times[last]) <= length;
+      if (!isCurrent || length > MAX_PERIOD_LAUNCHES || !areAlike(length, gapBefore(last - stride))) continue;
+      let steadiness = 0;
+      for (let nth = last; nth >= stride; nth -= stride)
+        steadiness += Math.max(0, length - 4 * Math.abs(gapBefore(nth) - length));
+      markers.push({ times, stride, length, steadiness: steadiness / stride });
+    }
+  }
+  const best: Marker[] = [];
+  let shortest = 0;
+  for (const marker of markers.sort((a, b) => a.length - b.length)) {
+    if (marker.length > SAME_LENGTH * shortest) [shortest, best[best.length]] = [marker.length, marker];
+    if (marker.steadiness > best[best.length - 1].steadiness) best[best.length - 1] = marker;
+  }
+  return best;
 }
 
 /** A model's layers repeat too. Unlike steps they pile up blocks, or name different weights each time. */
-function isSteady(events: readonly JobEvent[], bounds: readonly number[]): boolean {
-  const [beforeLast, last] = bounds.slice(-3);
-  const blocks = new Set<number>();
-  /** The allocations that outlive the last two periods, with how many periods name each, and the latest that does. */
-  const old = new Map<number, { periods: number; latest: number }>();
-  let [growth, period] = [0, -1];
-  events.forEach((event, index) => {
-    if (index === bounds[period + 1]) period++;
-    if (event.type === 'alloc') {
-      if (event.bytes >= MIN_BLOCK_BYTES) blocks.add(event.id);
-      if (index < beforeLast) old.set(event.id, { periods: 0, latest: -1 });
-      if (index >= last && event.bytes >= MIN_BLOCK_BYTES) growth++;
-    } else if (event.type === 'free') {
-      old.delete(event.id);
-      if (blocks.delete(event.id) && index >= last) growth--;
-    } else if (period < bounds.length - 1) {
-      for (const id of event.names) {
-        const named = old.get(id);
-        if (named && named.latest < period) [named.periods, named.latest] = [named.periods + 1, period];
-      }
-    }
-  });
-  const named = [...old.values()].filter(({ periods }) => periods > 0);
-  const always = named.filter(({ periods }) => periods >= 0.9 * (bounds.length - 1));
-  return growth === 0 && always.length >= 0.75 * named.length;
+function endsInTwoSteps(launches: Launches, [first, second, end]: readonly number[]): boolean {
+  const { liveBlocks, madeBlocks } = launches;
+  if (Math.abs(liveBlocks[end] - liveBlocks[first]) > (madeBlocks[end] - madeBlocks[first]) / 10) return false;
+  const [earlier, later] = [launches.named(first, second), launches.named(second, end)];
+  const both = launches.weightOf([...later].filter((id) => earlier.has(id)));
+  return (
+    both >= 0.9 * launches.weightOf([...new Set([...earlier, ...later])]) &&
+    launches.areAlike([first, second], [second, end])
+  );
+}
+
+/** False for a part of a step, such as one batch of several whose gradients add up, or one token of a rollout. */
+function isWholeStep(launches: Launches, periods: readonly number[][]): boolean {
+  const counts = new Map<number, number>();
+  for (const [from, to] of periods)
+    for (const id of launches.named(from, to)) counts.set(id, (counts.get(id) ?? 0) + 1);
+  const namedIn = (least: number): number =>
+    launches.weightOf([...counts.keys()].filter((id) => (counts.get(id) ?? 0) >= least));
+  if (namedIn(0.6 * periods.length) < 0.9 * namedIn(periods.length > 4 ? 1 : 2)) return false;
+
+  // Between whole steps, about the same is live each time.
+  const floors = periods.map(([from, to]) => launches.leastBytes.slice(from, to).reduce((a, b) => Math.min(a, b)));
+  floors.sort((a, b) => a - b);
+  const passing = launches.passingBytes.slice(periods[0][0]).reduce((a, b) => Math.max(a, b));
+  const peak = Math.max(passing, sum([...launches.lasting.values()], Number));
+  const outliers = Math.floor(floors.length / 8);
+  return floors[floors.length - 1 - outliers] - floors[outliers] <= peak / 8;
 }
 
 /** Finds the period that the events end in, once they hold two whole ones. */
-export function findPeriod(events: readonly JobEvent[]): Period | undefined {
-  const distances = freeDistances(events);
-  const periods: Period[] = [];
-  const reach = ({ bounds }: Period): number => events.length - bounds[0];
-  for (const view of views(events)) {
-    const [tokens, indexes]: number[][] = [[], []];
-    for (let index = events.length - 1; index >= 0; index--) {
-      const token = view.token(events[index], distances[index]);
-      if (token === undefined) continue;
-      tokens.push(token);
-      indexes.push(index);
-    }
-    const repeat = longestRepeat(tokens);
-    if (!repeat) continue;
-    // Each bound comes right after a token, so that the events passed over fall to the same side every time.
-    const bounds = Array.from({ length: repeat.repeats + 1 }, (_, n) => (indexes[n * repeat.length] ?? -1) + 1);
-    if (isSteady(events, bounds.reverse())) periods.push({ bounds, exact: view.exact });
-    if (periods.length > 0 && reach(periods[0]) >= events.length / 2) break;
+export function findPeriod(events: readonly JobEvent[], weigh: Weight = Number): Period | undefined {
+  const launches = new Launches(events, weigh);
+  let phase: Period | undefined;
+  for (const { times, stride } of findMarkers(launches)) {
+    const starts = times.filter((_, nth) => (times.length - 1 - nth) % stride === 0);
+    if (!endsInTwoSteps(launches, starts.slice(-3))) continue;
+    const periods = starts.slice(1).map((to, nth) => [starts[nth], to]);
+    const typical = periods.map((period) => launches.areAlike(period, starts.slice(-2)));
+    const found = { bounds: starts.map((time) => launches.indexes[time]), typical };
+    if (isWholeStep(launches, periods)) return found;
+    if (typical.length - 1 - typical.lastIndexOf(false) >= LONG_PHASE) phase ??= found;
   }
-  // An earlier view makes a better plan, but a short match inside a long one is a coincidence.
-  const furthest = Math.max(...periods.map(reach));
-  return periods.find((period) => reach(period) >= furthest / 2);
-}
-
-/** The index in [from, to) before which the fewest bytes are live; the last such, since a step starts by allocating. */
-export function quietestEvent(events: readonly JobEvent[], from: number, to: number): number {
-  const sizes = new Map<number, number>();
-  let [live, least, quietest] = [0, Infinity, from];
-  for (let index = 0; index < to; index++) {
-    const event = events[index];
-    if (index >= from && live <= least) [least, quietest] = [live, index];
-    if (event.type === 'alloc') sizes.set(event.id, event.bytes);
-    if (event.type !== 'launch') live += (sizes.get(event.id) ?? 0) * (event.type === 'alloc' ? 1 : -1);
-  }
-  return quietest;
-}
-
-/**
- * Where the periods of a finished job start, each at its quietest event, with the end of the last one as the last
- * index. Empty if the job never repeats. A job's ending is no part of its period, so several ends are tried.
- */
-export function findStepStarts(events: readonly JobEvent[]): number[] {
-  let best: number[] = [];
-  const reach = (bounds: number[]): number => (bounds.at(-1) ?? 0) - (bounds.at(0) ?? 0);
-  for (let cut = 0; events.length - cut > reach(best); cut = Math.ceil(1.5 * cut + events.length / 200)) {
-    const bounds = findPeriod(events.slice(0, events.length - cut))?.bounds ?? [];
-    if (reach(bounds) > reach(best)) best = bounds;
-  }
-  if (best.length === 0) return [];
-  // Launches may differ between periods, so a position is counted in the other events where there are any.
-  const [from, to] = best.slice(-2);
-  const counted = events.slice(from, to).some((event) => event.type !== 'launch');
-  const counts = (index: number): boolean => !counted || events[index].type !== 'launch';
-  let position = 0;
-  for (let index = quietestEvent(events, from, to) - 1; index >= from; index--) position += Number(counts(index));
-  return best.flatMap((bound) => {
-    let index = bound;
-    for (let left = position; left > 0; index++) {
-      if (index === events.length) return [];
-      left -= Number(counts(index));
-    }
-    return [index];
-  });
+  return phase;
 }

@@ -27,10 +27,14 @@ export interface Slot {
   hasRecipe?: boolean;
 }
 
-export type Op =
-  | { type: 'alloc'; bytes: number; slot: number | undefined }
-  /** `anchor` is the oldest allocation below `anchorsBelow` that the launch names, or 0. Its errands and then its moves come before it. */
-  | { type: 'launch'; kernel: number; anchor: number; errands?: Errands; moves: Move[] };
+/** One that `isOptional` is in some steps only. */
+export type Op = { isOptional?: boolean } &
+  /** The steps that were seen asked for sizes from `leastBytes` to `bytes`. */
+  (
+    | { type: 'alloc'; leastBytes?: number; bytes: number; slot: number | undefined }
+    /** `anchor` is the oldest allocation below `anchorsBelow` that the launch names, or 0. Its errands and then its moves come before it. */
+    | { type: 'launch'; kernel: number; anchor: number; errands?: Errands; moves: Move[] }
+  );
 
 /** The hook drops some slots' blocks, and then remakes some in one batch. It refuses what it cannot see to be safe. */
 export interface Errands {
@@ -60,8 +64,9 @@ export function encodePlan(plan: Plan): Buffer {
     writeNumbers(frames);
   });
   writer.list(plan.ops, (op) => {
-    if (op.type === 'alloc') return writer.number(0, op.bytes, (op.slot ?? -1) + 1);
-    writer.number(1, op.kernel, op.anchor, Number(op.errands !== undefined));
+    writer.number(Number(op.type === 'launch'), Number(op.isOptional === true));
+    if (op.type === 'alloc') return writer.number(op.leastBytes ?? op.bytes, op.bytes, (op.slot ?? -1) + 1);
+    writer.number(op.kernel, op.anchor, Number(op.errands !== undefined));
     if (op.errands) {
       [op.errands.drops, op.errands.remakes].forEach(writeNumbers);
       writer

@@ -34,6 +34,8 @@ export interface LaunchRecord {
   writes: number[];
   /** Whether the hook could run it again, to remake what it writes. */
   repeatable: boolean;
+  /** Whether that would take no pass over memory to zero its outputs, nor to check its inputs. */
+  lean?: boolean;
 }
 
 export type HookRecord =
@@ -85,13 +87,14 @@ function readRecord(reader: Reader): HookRecord {
       return { type: 'free', id: next(), stream: next() };
     case RecordTag.launch: {
       const [serial, stream, kernel, atNs, faults, waited] = [next(), next(), next(), next(), next(), next() > 0];
-      const repeatable = next() > 0;
+      const rerun = next();
+      const [repeatable, lean] = [rerun > 0, rerun > 1];
       // Each id is doubled, and one more if it is written.
       const operands = reader.list(next);
       const names = operands.map((operand) => Math.floor(operand / 2));
       const isWritten = (_: number, index: number): boolean => operands[index] % 2 === 1;
       const writes = names.every(isWritten) ? names : names.filter(isWritten);
-      return { type: 'launch', serial, stream, kernel, atNs, faults, waited, names, writes, repeatable };
+      return { type: 'launch', serial, stream, kernel, atNs, faults, waited, names, writes, repeatable, lean };
     }
     case RecordTag.kernel:
       return { type: 'kernel', kernel: next(), name: reader.text() };

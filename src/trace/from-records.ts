@@ -1,6 +1,6 @@
 // Turns what a hook recorded into a trace, with the marks that the job's period gives.
-import { findStepStarts } from '../prefetch/period.js';
 import type { HookRecord } from '../protocol/records.js';
+import { findStepStarts } from './steps.js';
 import type { Trace, TraceEvent } from './trace.js';
 
 export type JobRecord = Extract<HookRecord, { type: 'alloc' | 'free' | 'launch' }>;
@@ -10,8 +10,8 @@ const EARLY_PERIODS = 2;
 /** The periods in the repeat section: more where they differ in their sizes. */
 const EQUAL_PERIODS = 3;
 const VARIED_PERIODS = 12;
-/** A period of more events than this, such as an epoch, is enough by itself. */
-const LONG_PERIOD_EVENTS = 20_000;
+/** It has fewer if they are long, so that a replay stays short. */
+const MAX_REPEAT_EVENTS = 80_000;
 
 /** What the job itself did, without what the hook did about it. */
 export const jobRecords = (records: readonly HookRecord[]): JobRecord[] =>
@@ -63,8 +63,9 @@ export function traceOf(records: readonly HookRecord[]): Trace {
 
   const allocated = (period: TraceEvent[]): number =>
     period.reduce((bytes, event) => bytes + (event.type === 'alloc' ? event.bytes : 0), 0);
-  const varied = new Set(periods.map(allocated)).size > 1;
-  const count = periods[0].length > LONG_PERIOD_EVENTS ? 1 : varied ? VARIED_PERIODS : EQUAL_PERIODS;
+  const varied = new Set(periods.slice(EARLY_PERIODS).map(allocated)).size > 1;
+  const most = Math.max(1, Math.floor(MAX_REPEAT_EVENTS / periods[periods.length - 1].length));
+  const count = Math.min(most, varied ? VARIED_PERIODS : EQUAL_PERIODS);
   const first = Math.max(0, Math.min(EARLY_PERIODS, periods.length - count));
   const marked = (from: number, to: number): TraceEvent[] =>
     periods.slice(from, to).flatMap((period): TraceEvent[] => [{ type: 'step' }, ...period]);

@@ -244,3 +244,22 @@ test('a lower block threshold pages small allocations too', async () => {
   expect(wrong).toBe(0);
   expect((await daemon.heard()).stats.at(-1)!.faults).toBeGreaterThan(100);
 });
+
+test('no block lies where a small number beside half of an old address would name it', async () => {
+  const addresses = await boot(MACHINE).run(
+    ({ use, cu, alloc, MiB }) => {
+      use();
+      // Each size gets new addresses, so that they pass several multiples of 4 GiB.
+      return Array.from({ length: 200 }, (_, nth) => {
+        const bytes = 40 * MiB + (nth * MiB) / 4;
+        const address = alloc(bytes);
+        cu.MemFree_v2(address);
+        return [Number(address), bytes];
+      });
+    },
+    { env: hooked() },
+  );
+  const roundOf = (address) => Math.floor(address / 2 ** 32);
+  expect(new Set(addresses.map(([address]) => roundOf(address))).size).toBeGreaterThan(1);
+  for (const [address, bytes] of addresses) expect(roundOf(address - 2 ** 24)).toBe(roundOf(address + bytes));
+});

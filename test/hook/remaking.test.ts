@@ -15,6 +15,7 @@ import { train } from './training.js';
 
 const RIGHT = { wrong: 0, extraCounts: 0 };
 const ELEMENTWISE = '_ZN2at6native29vectorized_elementwise_kernel';
+const NORM = '_ZN2at6native28vectorized_layer_norm_kernel';
 
 /** The job needs about 230 MiB. */
 async function start(input: object, more: object = {}) {
@@ -95,7 +96,8 @@ describe.each([
   ['such a kernel changes nothing for a while', { inPlace: ELEMENTWISE, changesIn: [0, 1, 12] }],
   ['a kernel uses its workspace only for sizes that come late', { spillsFrom: 11 }],
   ["a kernel's limit on shared memory is lowered", { upset: 'lower limit' }],
-  ['a block is filled to a length that changes', { fillsPart: true }],
+  ['a block is filled to a length that changes', { fillsPartFrom: 9 }],
+  ['a kernel that is taken to fill its output does not', { quickName: NORM, fillsPartFrom: 0, steps: 20 }],
   ['there are two backward passes', { retains: true }],
   ['the optimizer steps during the backward pass', { updatesInBackward: true }],
   ['an optimizer that has looked idle changes the inputs', { idleSteps: 12, upset: 'early update' }],
@@ -144,6 +146,8 @@ test.each([
   ['is from an image with no variables', { quickName: 'triton_', image: cubin('.text.k', '.nv.constant0.k') }, true],
   ['has a __device__ variable', { quickName: 'triton_', image: cubin('.text.k', '.nv.global') }, false],
   ['has a __constant__ variable', { quickName: 'triton_', image: cubin('.nv.constant3') }, false],
+  ["is cuBLAS's, and scribbles in its workspace", { quickName: 'nvjet_', scribbles: true }, true],
+  ['is no product, and writes to a long-lived block', { quickName: '_ZN2at6native4norm', scribbles: true }, false],
   ['is of no known library', { quickName: 'own' }, false],
   ['counts its launches in pinned memory', { quickName: '_ZN2at6native4norm', countsIn: 'pinned' }, false],
   ['counts them where no argument points', { quickName: '_ZN2at6native4norm', countsIn: 'secret' }, false],

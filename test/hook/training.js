@@ -27,13 +27,14 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
   cu.MemcpyHtoD_v2(counter.address, words(0), 8);
   const workspace = tensor(1024);
   cu.MemsetD8Async(workspace.address, 0, workspace.bytes, 0);
+  const scribbled = quirks.scribbles && tensor(2 * MiB);
   for (const weight of weights) launch('_ZN2at6native4fill', 0.01, writes(weight));
 
   function normalize(input, step) {
     const [output, scale] = [tensor(), tensor(step >= quirks.spillsFrom ? 128 : 64)];
     launch('_ZN2at6native6reduce', 0.01, writes(scale), reads(input));
     // The pages beyond the length keep whatever the memory held.
-    if (quirks.fillsPart) output.bytes = step < 9 ? BLOCK : PAGE * (1 + ((7 * launches) % 31));
+    if (step >= quirks.fillsPartFrom) output.bytes = PAGE * (1 + ((7 * launches) % 31));
     const entries = [writes(output), reads(input), reads(scale)];
     // It then counts in its input, and the output is the same whatever it finds there.
     const isLate = ++launches > quirks.writesInputAfter;
@@ -43,6 +44,7 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
     if (mask) entries.push(writes(mask));
     // It is always given its workspace, and writes there only for the sizes that come late.
     if (quirks.spillsFrom) entries.push([workspace.address, 8, 0, step >= quirks.spillsFrom ? launches : 0]);
+    if (scribbled) entries.push([scribbled.address, scribbled.bytes, 0, lastStamp--]);
     if (quirks.countsIn === 'secret') {
       // It finds one mismatch, and counts that at an address that is not among its arguments.
       kernel(quick).countMismatchesAt(counter.address);

@@ -7,7 +7,8 @@ import { hooked, MACHINE, sharedLibrary } from './support.js';
 function hide(gpu, { before, nccl }) {
   const { use, cu, get, load, alloc, mapped, device, stream, capture, instantiate, nodesOf, replayKernel, MiB } = gpu;
   const context = use();
-  const [plain, publish, follow] = ['', '_publish', '_indirect'].map((end) => replayKernel(`huvm_replay${end}`));
+  const [plain, publish] = ['', '_publish'].map((end) => replayKernel(`huvm_replay${end}`));
+  const follow = replayKernel(`${before.prefix ?? ''}huvm_replay_indirect`);
   const [on, bytes, small] = [stream(), 4 * MiB, alloc(8)];
   const table = mapped(2 * MiB, device(0));
   const [block, ...others] = Array.from({ length: 13 }, () => alloc(bytes));
@@ -21,6 +22,7 @@ function hide(gpu, { before, nccl }) {
   const ways = {
     nothing: () => {},
     'a namesake': () => replayKernel('huvm_replay_indirect').launch(on, 0),
+    'a relative': () => replayKernel(`${before.relative}huvm_replay_indirect`).launch(on, 0),
     'another graph': () => {
       cu.GraphLaunch(instantiate(graphOf(plain)), on);
       cu.GraphLaunch(instantiate(graphOf(follow, entry)), on);
@@ -55,6 +57,16 @@ test.each([
   const job = boot(MACHINE).start(hide, { env: hooked(), input: { before: { way } } });
   expect(await job.stderr).toMatch(message);
   expect((await job.ended)[0]).toBe(70);
+});
+
+test.each([
+  ['nvjet_tst_128x64_h_', 'nvjet_tst_256x128_v_', true],
+  ['nvjet_tst_128x64_h_', 'nvjet_tst_128x64_h_ptr_', false],
+  ['own_128x64_', 'own_256x128_', false],
+])('whether the trial of %s stands for that of %s, as the docs say', async (relative, prefix, stands) => {
+  const input = { before: { way: 'a relative', relative, prefix } };
+  const { stderr } = boot(MACHINE).start(hide, { env: hooked(), input });
+  expect((await stderr).includes('huvm_replay_indirect used memory')).toBe(!stands);
 });
 
 test('an unmapping that fails does not let a kernel through its trial', async () => {

@@ -47,7 +47,11 @@ test("a job that moves data by a former daemon's plan gets one new plan", () => 
 });
 
 test('a plan that does not help is tried again ever more rarely', () => {
-  expect(plansOf(watch()(80, alone, { faults: 1 }))).toHaveLength(4);
+  const steps = watch()(80, alone, { faults: 1 }).flatMap(({ plan }, step) => (plan ? [step] : []));
+  const gaps = steps.slice(1).map((step, nth) => step - steps[nth]);
+  expect(steps.length).toBeOneOf([4, 5]);
+  expect(gaps).toEqual(gaps.toSorted((a, b) => a - b));
+  expect(gaps.at(-1)).toBeGreaterThan(2 * gaps.at(-2));
 });
 
 test('leases matter only when the plan no longer fits them, or could use more', () => {
@@ -67,7 +71,7 @@ test('an output that outlives its step takes turns between two slots', () => {
   expect(new Set(outputs.map(({ slot }) => slot)).size).toBe(2);
 });
 
-test('where sizes change, the slots hold the largest', () => {
-  const [plan] = plansOf(watch()(3, alone, { faults: 1, bytes: (step) => [9, 7, 8][step] * MiB }));
-  expect(plan.slots.filter(({ bytes }) => bytes === 9 * MiB)).toHaveLength(LAYERS);
+test('where sizes change, the slots hold the largest, and a little more', () => {
+  const [plan] = plansOf(watch()(3, alone, { faults: 1, bytes: (step) => [7, 9, 8][step] * MiB }));
+  expect(plan.slots.filter(({ bytes }) => bytes > 9 * MiB && bytes <= 11.25 * MiB)).toHaveLength(LAYERS);
 });

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
-import { findPeriod, findStepStarts } from '../../src/prefetch/period.js';
+import { findPeriod } from '../../src/prefetch/period.js';
 import { MiB } from '../../src/sizes.js';
+import { findStepStarts } from '../../src/trace/steps.js';
 import { Job } from '../support/steps.js';
 
 const LAYERS = 12;
@@ -18,19 +19,26 @@ test('a step is found once it has run twice, and the layers within it never pass
   const { events } = trained([8, 8, 8]);
   for (let end = 1; end <= events.length; end++) {
     const period = findPeriod(events.slice(0, end));
-    if (end < LAYERS + 2 * STEP_EVENTS - 1) expect(period, `after ${end} events`).toBeUndefined();
-    if (end >= LAYERS + 2 * STEP_EVENTS) expect([period.exact, lengthOf(period)]).toEqual([true, STEP_EVENTS]);
+    if (period) expect(lengthOf(period), `after ${end} events`).toBe(STEP_EVENTS);
+    if (end >= LAYERS + 2.25 * STEP_EVENTS) expect(period, `after ${end} events`).toBeDefined();
   }
 });
 
-test('sizes that never repeat give a loose period of one step', () => {
-  const period = findPeriod(trained([8, 5, 7, 3, 9, 4, 6, 6, 6].concat([10, 11, 12, 13, 5, 5])).events);
-  expect([period.exact, lengthOf(period)]).toEqual([false, STEP_EVENTS]);
+test.for([
+  ['never repeat', [8, 5, 7, 3, 9, 4, 6, 6, 6, 10, 11, 12, 13, 5, 5]],
+  ['take turns', [8, 5, 7, 8, 5, 7, 8]],
+])('sizes that %s give a period of one step', ([, sizes]) => {
+  expect(lengthOf(findPeriod(trained(sizes).events))).toBe(STEP_EVENTS);
 });
 
-test('sizes that take turns give an exact period of one round', () => {
-  const period = findPeriod(trained([8, 5, 7, 8, 5, 7, 8]).events);
-  expect([period.exact, lengthOf(period)]).toEqual([true, 3 * STEP_EVENTS]);
+test('batches whose gradients add up are one period, which ends with the optimizer', () => {
+  const job = new Job();
+  const [weights, state] = [job.weights(LAYERS), job.weights(LAYERS)];
+  for (let step = 0; step < 5; step++) {
+    for (let batch = 0; batch < 3; batch++) job.free(job.train(weights));
+    weights.forEach((weight, layer) => job.launch(4, weight, state[layer]));
+  }
+  expect(lengthOf(findPeriod(job.events))).toBe(3 * STEP_EVENTS + LAYERS);
 });
 
 test('one kernel that takes turns among buffers repeats with the buffers', () => {

@@ -56,7 +56,7 @@ int main() {
       const Plan& plan = follower.plan();
       for (const Plan::Op& op : plan.ops) {
         const auto progress = follower.see(op.sighting);
-        if (!isInRange(plan, op, card) || (progress && progress->last >= plan.ops.size())) return 1;
+        if (!isInRange(plan, op, card) || (progress && *progress >= plan.ops.size())) return 1;
       }
       ++read;
     } catch (const ProtocolError&) {

@@ -148,8 +148,8 @@ void Arena::book(const Launch& launch, Ticket& ticket) {
   std::ranges::sort(ticket.operands, {}, &Operand::id);
 }
 
-const Plan::Op* Arena::opFor(const Launch& launch, const Ticket& ticket) {
-  if (launch.isOwn) return nullptr;
+Guide::Ops Arena::opsFor(const Launch& launch, const Ticket& ticket) {
+  if (launch.isOwn) return {};
   return parts_.guide.launching(launch.kind, ticket.operands.empty() ? 0 : ticket.operands.front().id);
 }
 
@@ -157,13 +157,11 @@ const Plan::Op* Arena::opFor(const Launch& launch, const Ticket& ticket) {
 std::uint64_t Arena::followPlan(const Launch& launch, Ticket& ticket, Lock& lock) {
   Remaker& remaker = parts_.remaker;
   if (!remaker.isWatching()) {
-    if (const Plan::Op* op = opFor(launch, ticket)) parts_.guide.start(op->moves);
+    for (const Plan::Op* op : opsFor(launch, ticket)) parts_.guide.start(op->moves);
     return 0;
   }
   const Remaker::Turn turn(remaker, lock);
-  const Plan::Op* op = opFor(launch, ticket);
-  const std::uint64_t faults = remaker.restore(launch, ticket, op != nullptr ? op->errands.get() : nullptr, lock);
-  if (op != nullptr) parts_.guide.start(op->moves);
+  const std::uint64_t faults = remaker.restore(launch, ticket, opsFor(launch, ticket), lock);
   remaker.admit(launch, ticket, lock);
   return faults;
 }

@@ -87,7 +87,7 @@ class Arena {
 
   // The steps of `begin`.
   void book(const Launch& launch, Ticket& ticket);
-  const Plan::Op* opFor(const Launch& launch, const Ticket& ticket);
+  Guide::Ops opsFor(const Launch& launch, const Ticket& ticket);
   std::uint64_t followPlan(const Launch& launch, Ticket& ticket, Lock& lock);
   void putOnTrial(const Launch& launch, Ticket& ticket, Lock& lock);
 

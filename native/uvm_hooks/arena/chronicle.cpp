@@ -28,7 +28,7 @@ std::uint64_t Chronicle::launched(const Launch& launch, const Ticket& ticket, st
   if (!config().recorder.empty()) journal_.introduce(launch.kind, *launch.name);
   const std::chrono::nanoseconds at = Clock::now() - started_;
   journal_.add(Record::launch, serial, number(launch.stream), launch.kind, at.count(), faults, stalled,
-               ticket.isRepeatable);
+               ticket.isRepeatable ? 1 + static_cast<int>(ticket.isLean) : 0);
   // Another thread may have freed one while this one was remaking.
   const auto isLive = [](const Operand& operand) { return !operand.vessel || !operand.vessel->release; };
   journal_.writer.number(std::ranges::count_if(ticket.operands, isLive));

@@ -59,8 +59,19 @@ Form KernelCall::form() const {
   const Kind& kind = *kernel.kind;
   if (kind.isCollective || !kind.readable || (parameters != nullptr && extra != nullptr)) return Form::opaque;
   const auto isPlain = [](const CUlaunchAttribute& one) { return std::ranges::count(kPlainAttributes, one.id) > 0; };
-  if (!kernel.isStateless || isCooperative || !std::ranges::all_of(attributesOf(config), isPlain)) return Form::kernel;
-  return kind.isElementwise ? Form::elementwiseKernel : Form::statelessKernel;
+  if (isCooperative || !std::ranges::all_of(attributesOf(config), isPlain)) return Form::kernel;
+  return std::max(kind.form, kernel.isStateless ? Form::statelessKernel : Form::kernel);
+}
+
+std::size_t KernelCall::elements() const {
+  const Kind& kind = *kernel.kind;
+  std::uint32_t count = 0;
+  // PyTorch's elementwise kernels all take that count first.
+  if (kind.form == Form::elementwiseKernel && parameters != nullptr && !kind.parameterBytes.empty() &&
+      kind.parameterBytes.front() >= sizeof count) {
+    std::memcpy(&count, parameters[0], sizeof count);
+  }
+  return count;
 }
 
 Command KernelCall::copy() const {

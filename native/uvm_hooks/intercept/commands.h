@@ -17,6 +17,8 @@ struct KernelCall {
   bool isCooperative = false;
 
   [[nodiscard]] Form form() const;
+  /// See `Launch::elements`.
+  [[nodiscard]] std::size_t elements() const;
   [[nodiscard]] Command copy() const;
 };
 

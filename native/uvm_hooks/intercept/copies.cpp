@@ -63,6 +63,7 @@ CUresult copyOnCard(Call call, CUstream stream, Kernel kind, CUdeviceptr to, CUd
   const auto again = [&] { return copyCommand(to, from, bytes); };
   Launch launch = launchOfCopy(kind, {to, from});
   launch.form = Form::transfer;
+  launch.elements = bytes;
   launch.copyCommand = std::ref(again);
   return serveOrCapture(std::move(launch), stream, call);
 }

@@ -1,18 +1,14 @@
 #include "intercept/kernels.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <map>
-#include <memory>
 #include <set>
-#include <span>
 #include <tuple>
 #include <unordered_map>
 
 #include "base/driver.h"
 #include "base/lock.h"
+#include "intercept/names.h"
 
 namespace huvm {
 namespace {
@@ -31,6 +27,7 @@ struct Catalogue {
   std::map<std::tuple<std::string, bool, std::vector<std::size_t>>, Kind> kinds;
   std::map<std::set<std::uint32_t>, Kind> graphKinds;
   std::map<std::set<std::uint32_t>, std::uint32_t> graphCodes;
+  std::map<std::uint32_t, std::uint32_t> familyCodes;
   std::set<const void*> statelessModules;
   std::uint32_t lastCode = 0;
 
@@ -39,51 +36,19 @@ struct Catalogue {
   /// A kernel that is loaded again is of the same kind, so that the step still repeats.
   Kernel add(Kind kind) {
     kind.id = nextId();
-    return {&kinds.try_emplace({kind.name, kind.readable, kind.parameterBytes}, kind).first->second, ++lastCode};
+    const std::optional<std::string> family = familyOf(kind.name);
+    const Kind& known =
+        kinds.try_emplace({family.value_or(kind.name), kind.readable, kind.parameterBytes}, kind).first->second;
+    if (!family) return {&known, ++lastCode};
+    std::uint32_t& code = familyCodes[known.id];
+    if (code == 0) code = ++lastCode;
+    return {&known, code};
   }
 };
 
 Catalogue& catalogue() {
   static Catalogue& instance = *new Catalogue;
   return instance;
-}
-
-/// How the names begin of the kernels of PyTorch, cuBLAS and cuDNN, which keep nothing from one launch to the next.
-constexpr std::string_view kStatelessLibraries[] = {"_ZN2at",
-                                                    "_ZN13pytorch_flash",
-                                                    "nvjet_",
-                                                    "_ZN8cublasLt",
-                                                    "_ZN7cutlass7Kernel2I",
-                                                    "ampere_",
-                                                    "turing_",
-                                                    "volta_",
-                                                    "sm80_xmma_",
-                                                    "sm90_xmma_",
-                                                    "cudnn_",
-                                                    "_ZN5cudnn",
-                                                    "_ZN17cutlass__5x_cudnn",
-                                                    "_ZN21cask_plugin__5x_cudnn"};
-/// Those of PyTorch's that scatter, or add by atomics, have other names.
-constexpr std::string_view kElementwise[] = {"_ZN2at6native29vectorized_elementwise_kernel",
-                                             "_ZN2at6native27unrolled_elementwise_kernel",
-                                             "_ZN2at6native18elementwise_kernel"};
-
-bool beginsWithAny(std::string_view name, std::span<const std::string_view> beginnings) {
-  return std::ranges::any_of(beginnings, [&](std::string_view beginning) { return name.starts_with(beginning); });
-}
-
-bool declaresTable(const std::string& mangled) {
-  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr),
-                                                    std::free);
-  const std::string_view name = text ? text.get() : "";
-  // The parameters are in the last brackets. Template arguments may hold those of other functions.
-  std::size_t open = name.size();
-  for (int depth = 0; open > 0;) {
-    const char letter = name[--open];
-    depth += static_cast<int>(letter == ')') - static_cast<int>(letter == '(');
-    if (depth == 0) break;
-  }
-  return name.find("**", open) != std::string::npos || name.find("* const*", open) != std::string::npos;
 }
 
 template <typename Handle>
@@ -104,9 +69,8 @@ Kind ask(Handle handle, CUresult (*getName)(const char**, Handle),
   kind.isCollective = kind.name.find("nccl") != std::string::npos;
   // All ranks make their other collectives in one order, so those wait only for what came before.
   kind.mayWait = kind.isCollective && kind.name.find("SendRecv") != std::string::npos;
-  // PyTorch's own kernels declare their tables. They are most of a step's launches.
-  kind.mayTakeTable = !kind.name.starts_with("_ZN2at6native") || declaresTable(kind.name);
-  kind.isElementwise = beginsWithAny(kind.name, kElementwise);
+  kind.mayTakeTable = mayTakeTable(kind.name);
+  kind.form = formOf(kind.name);
   kind.readable = hasName || !kind.parameterBytes.empty();
   return kind;
 }
@@ -153,8 +117,7 @@ Kernel describeKernel(CUfunction handle) {
   const void* owner = ownerOf(handle, isFunction);
   const std::lock_guard lock(catalogue().mutex);
   Kernel kernel = catalogue().add(std::move(kind));
-  kernel.isStateless =
-      beginsWithAny(kernel.kind->name, kStatelessLibraries) || catalogue().statelessModules.contains(owner);
+  kernel.isStateless = catalogue().statelessModules.contains(owner);
   return catalogue().byHandle.try_emplace(handle, Loaded{kernel, isFunction, owner}).first->second.kernel;
 }
 

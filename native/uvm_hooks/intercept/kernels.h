@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/abi.h"
+#include "job/launch.h"
 
 namespace huvm {
 
@@ -24,17 +25,18 @@ struct Kind {
   bool isCollective = false;
   /// It may not finish until the job has made some later launch.
   bool mayWait = false;
-  /// See `Form::elementwiseKernel`.
-  bool isElementwise = false;
+  /// As far as its name says.
+  Form form = Form::kernel;
   /// For a graph: its kernels, for a message.
   std::string contents{};
 };
 
-/// A compiler at run time gives one name to many kernels, so each that is loaded has a `code` of its own.
+/// A compiler at run time gives one name to many kernels, so each that is loaded has a `code` of its own. But the
+/// kernels of one family (intercept/names.h) are of one kind, and have one code.
 struct Kernel {
   const Kind* kind;
   std::uint32_t code;
-  /// See `Form::statelessKernel`.
+  /// Its module has no variables.
   bool isStateless = false;
 };
 

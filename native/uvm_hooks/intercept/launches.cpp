@@ -28,6 +28,7 @@ bool namesOtherContext(const Launch& launch) {
 Launch readKernelCall(const KernelCall& call) {
   Launch launch = readArguments(call.kernel, call.parameters, call.extra);
   launch.form = call.form();
+  launch.elements = call.elements();
   launch.copyCommand = [&call] { return call.copy(); };
   return launch;
 }
@@ -124,6 +125,7 @@ CUresult setBytes(Call call, CUstream stream, Kernel kind, CUdeviceptr address, 
   Launch launch = launchOf(kind);
   launch.pointers.push_back({address, kNoSite, true, 0});
   launch.form = Form::transfer;
+  launch.elements = bytes;
   launch.copyCommand = std::ref(copy);
   return serveOrCapture(std::move(launch), stream, call);
 }

@@ -44,6 +44,10 @@ enum class Form : std::uint8_t {
   kernel,
   /// It keeps nothing from one launch to the next, so it can be run again.
   statelessKernel,
+  /// A matrix product or a convolution, which may be given a workspace.
+  product,
+  /// A normalization, which fills all of its outputs. Like those below, it is known never to write to its inputs.
+  normKernel,
   /// Each element of its output comes from the same element of its inputs, so it can be run again even in place.
   elementwiseKernel,
   /// A memset, or a copy within the card. It is known what that writes.
@@ -61,6 +65,8 @@ struct Launch {
   /// Tells apart even kernels of one kind. What has been learnt of a kernel goes by this.
   std::uint32_t code = 0;
   Form form = Form::opaque;
+  /// For an elementwise kernel, how many elements it writes. For a transfer, how many bytes.
+  std::size_t elements = 0;
   /// Set unless the form is opaque. It works only until the job's call returns.
   std::function<Command()> copyCommand;
   /// Into the hook's address space.
@@ -104,6 +110,9 @@ struct Operand {
   /// As far as has been learnt. A recipe must count a doubt as a write, and a former backing need not.
   bool isWritten = true;
   bool isLikelyWritten = true;
+  /// See `findWorkspaces` and `fillOf`.
+  bool isWorkspace = false;
+  std::uint8_t fill = 0;
 
   void add(const Pointer& pointer, Extent extent) {
     const bool isArgument = pointer.position != kNoPosition;
@@ -131,6 +140,8 @@ struct Ticket {
   bool followsOccupant = false;
   // The folder remake/ keeps these.
   bool isRepeatable = false;
+  /// Running it again takes no pass over memory to zero its outputs, nor to check its inputs.
+  bool isLean = false;
   bool isWatched = false;
   std::shared_ptr<Instruction> instruction;
   std::shared_ptr<Sample> sample;

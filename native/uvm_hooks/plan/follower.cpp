@@ -2,85 +2,111 @@
 
 #include <algorithm>
 
+#include "base/mix.h"
+
 namespace huvm {
 namespace {
 
-/// A job that lands further ahead than this has left part of the step out, and its moves are not made up for.
-constexpr std::size_t kMaxSkip = 32;
+// The costs. An op that is only in some steps is nearly free to leave out, and a size says less than a kernel does.
+constexpr int kOptionalLeftOut = 1;
+constexpr int kNearSize = 2;
+/// A library picks its kernel by the sizes, so the anchor says more.
+constexpr int kOtherKernelAtAnchor = 3;
+constexpr int kFarSize = 14;
+constexpr int kOtherKernel = 16;
+constexpr int kLeftOut = 20;
+constexpr int kAdded = 20;
+/// Only the anchors tell one layer of a model from the next.
+constexpr int kOtherAnchor = 30;
+constexpr int kLeap = 70;
+/// A guess that costs so much more than the best is given up.
+constexpr int kHopeless = 100;
 
-template <std::size_t kSize>
-std::uint64_t hashOf(const std::array<std::uint64_t, kSize>& values, std::uint64_t hash) {
-  for (const std::uint64_t value : values) hash = (hash ^ (hash >> 29) ^ value) * 0x9e3779b97f4a7c15;
-  return hash | 1;
-}
+constexpr std::size_t kMostGuesses = 24;
+/// A launch's op is looked for at so many places, from the best guess on.
+constexpr std::size_t kMostLeaps = 4;
+/// After so many sightings as expected, the other guesses are dropped. That spares a regular job all the work.
+constexpr int kSureStreak = 32;
+constexpr int kTroubleMemory = 64;
+
+std::uint64_t keyOf(Plan::Sighting launch) { return mix(mix(launch.what) + launch.anchor); }
 
 }  // namespace
 
-Follower::Keys Follower::Trail::add(Plan::Sighting sighting) {
-  std::shift_left(ops_.begin(), ops_.end(), 1);
-  ops_.back() = sighting.what * 2 + (sighting.isLaunch ? 1 : 0);
-  // Some anchors, such as a library's workspace, are named all the time. Only a change of the set says anything.
-  auto* const known = std::ranges::find(anchors_, sighting.anchor);
-  const bool isNew = sighting.anchor != 0 && known == anchors_.end();
-  if (sighting.anchor != 0) {
-    std::shift_left(isNew ? anchors_.begin() : known, anchors_.end(), 1);
-    anchors_.back() = sighting.anchor;
+Follower::Follower(Plan plan) : plan_(std::move(plan)) {
+  for (const Plan::Op& op : plan_.ops) {
+    const auto [isLaunch, what, anchor] = op.sighting;
+    if (isLaunch) launches_.emplace_back(keyOf(op.sighting), steps_.size());
+    steps_.push_back({isLaunch ? anchor : op.leastBytes, what, isLaunch, op.isOptional});
   }
-  const std::uint64_t shape = hashOf(ops_, 1);
-  return {shape, hashOf(anchors_, shape), isNew ? hashOf(anchors_, 1) : 0};
+  std::ranges::sort(launches_);
 }
 
-Follower::Follower(Plan plan) : plan_(std::move(plan)), keys_(plan_.ops.size()) {
-  // The first ops of a step come after the last ones of the step before.
-  Trail trail;
-  for (std::size_t at = 0; at < 2 * keys_.size() + 8; ++at) {
-    keys_[at % keys_.size()] = trail.add(plan_.ops[at % keys_.size()].sighting);
-  }
-  for (std::size_t at = 0; at < keys_.size(); ++at) {
-    exact_.emplace_back(keys_[at].exact, at);
-    if (keys_[at].loose != 0) loose_.emplace_back(keys_[at].loose, at);
-  }
-  std::ranges::sort(exact_);
-  std::ranges::sort(loose_);
+std::optional<Follower::Cost> Follower::costOf(const Step& step, Plan::Sighting sighting) {
+  const auto [isLaunch, what, anchor] = sighting;
+  if (step.isLaunch != isLaunch) return std::nullopt;
+  if (isLaunch && anchor != 0 && anchor == step.least) return what != step.most ? kOtherKernelAtAnchor : 0;
+  if (isLaunch) return (what != step.most ? kOtherKernel : 0) + (anchor != step.least ? kOtherAnchor : 0);
+  if (what >= step.least && what <= step.most) return 0;
+  return step.least < step.most && what >= step.least / 2 && what / 2 <= step.most ? kNearSize : kFarSize;
 }
 
-std::optional<Follower::Progress> Follower::see(Plan::Sighting sighting) {
-  const Keys keys = trail_.add(sighting);
-  const bool wasLost = lost();
-  const std::optional<std::size_t> guess = wasLost ? std::nullopt : expected(sighting);
-  std::optional<std::size_t> at = guess && keys_[*guess].exact == keys.exact ? guess : nearest(exact_, keys.exact);
-  if (!at && keys.loose != 0) at = guess && keys_[*guess].loose == keys.loose ? guess : nearest(loose_, keys.loose);
-  if (!at && guess && keys_[*guess].shape == keys.shape) at = guess;
-  misses_ = at ? 0 : std::min(misses_, kMaxMisses) + 1;
-  if (!at) at = guess;
-  if (!at) return std::nullopt;
+std::optional<std::size_t> Follower::see(Plan::Sighting sighting) {
+  const Guess before = guesses_.front();
+  const Step& expected = steps_[before.next];
+  const bool isExpected = costOf(expected, sighting) == 0;
+  streak_ = isExpected ? std::min(streak_ + 1, kSureStreak) : 0;
+  offers_.clear();
+  if (streak_ == kSureStreak && !expected.isOptional) {
+    offers_.push_back({after(before.next), 0, true});
+  } else {
+    for (const Guess guess : guesses_) extend(guess, sighting);
+    if (sighting.isLaunch && !isExpected) leap(sighting);
+    std::ranges::stable_sort(offers_, {}, &Guess::cost);
+  }
 
-  const std::size_t size = keys_.size();
-  const std::size_t skipped = (*at + size - next_) % size;
-  const Progress progress{!wasLost && skipped <= kMaxSkip ? next_ : *at, *at};
-  next_ = (*at + 1) % size;
-  lapped_ = lapped_ || next_ <= progress.first;
-  return progress;
+  const Guess best = offers_.front();
+  guesses_.clear();
+  for (const Guess guess : offers_) {
+    if (guess.cost - best.cost > kHopeless || guesses_.size() == kMostGuesses) break;
+    guesses_.push_back({guess.next, guess.cost - best.cost, guess.isMatched});
+  }
+  // A step of other sizes is still the plan's step.
+  if (sighting.isLaunch) trouble_ += best.cost - (trouble_ + kTroubleMemory - 1) / kTroubleMemory;
+  if (lost() || !best.isMatched) return std::nullopt;
+  lapped_ = lapped_ || best.next + steps_.size() / 2 <= before.next;
+  return (best.next + steps_.size() - 1) % steps_.size();
 }
 
-/// Libraries add and drop launches as sizes change, but seldom allocations. So an extra launch is no op of the plan,
-/// while an allocation is the plan's next one.
-std::optional<std::size_t> Follower::expected(Plan::Sighting sighting) const {
-  for (std::size_t ahead = 0; ahead <= (sighting.isLaunch ? 0 : 3); ++ahead) {
-    const std::size_t at = (next_ + ahead) % keys_.size();
-    if (plan_.ops[at].sighting.isLaunch == sighting.isLaunch) return at;
+/// The sighting is an addition, or else one of the next few ops.
+void Follower::extend(Guess guess, Plan::Sighting sighting) {
+  Cost cost = guess.cost;
+  for (std::size_t at = guess.next; cost <= kHopeless; at = after(at)) {
+    const std::optional<Cost> difference = costOf(steps_[at], sighting);
+    if (difference) offer({after(at), cost + *difference, true});
+    // Whatever could follow a later match can follow this one too, at no more cost.
+    if (difference == 0) break;
+    cost += steps_[at].isOptional ? kOptionalLeftOut : kLeftOut;
   }
-  return std::nullopt;
+  offer({guess.next, guess.cost + kAdded, false});
 }
 
-std::optional<std::size_t> Follower::nearest(const Index& index, std::uint64_t key) const {
-  // Counting along may have run a little ahead.
-  const std::size_t from = (next_ + keys_.size() - std::min(kMaxSkip, keys_.size() / 8)) % keys_.size();
-  for (const std::size_t start : {from, std::size_t{0}}) {
-    const auto found = std::ranges::lower_bound(index, std::pair(key, start));
-    if (found != index.end() && found->first == key) return found->second;
+/// Or the job has gone on somewhere else.
+void Follower::leap(Plan::Sighting sighting) {
+  const std::uint64_t key = keyOf(sighting);
+  const auto first = std::ranges::lower_bound(launches_, std::pair(key, std::size_t{0}));
+  const auto end = std::ranges::upper_bound(launches_, std::pair(key, SIZE_MAX));
+  auto at = std::lower_bound(first, end, std::pair(key, guesses_.front().next));
+  for (std::size_t left = std::min<std::size_t>(kMostLeaps, end - first); left > 0; --left, ++at) {
+    if (at == end) at = first;
+    offer({after(at->second), kLeap, true});
   }
-  return std::nullopt;
+}
+
+void Follower::offer(Guess guess) {
+  const auto same = std::ranges::find(offers_, guess.next, &Guess::next);
+  if (same == offers_.end()) return offers_.push_back(guess);
+  if (guess.cost < same->cost) *same = guess;
 }
 
 }  // namespace huvm

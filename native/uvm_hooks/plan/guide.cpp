@@ -6,6 +6,12 @@
 #include "base/log.h"
 
 namespace huvm {
+namespace {
+
+/// A job that lands further than this from where it was has gone on somewhere else, and nothing is made up for.
+constexpr std::size_t kMostOpsApart = 256;
+
+}  // namespace
 
 void Guide::adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& lock) {
   std::unique_ptr<Follower> follower = std::move(next_);
@@ -27,6 +33,7 @@ void Guide::adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& l
       mapRanges();
       journal_.add(Record::plan, plan.id);
       current_ = std::move(follower);
+      due_ = 0;
     }
   } catch (const DriverError& error) {
     say("going on without a plan: mapping it failed with CUDA error %d", error.code);
@@ -38,6 +45,12 @@ void Guide::adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& l
 void Guide::assignRanges(const Plan& plan, const std::function<Block*(std::uint64_t)>& findBlock) {
   const std::vector<FrameId> frames = frames_.forBlocks();
   ranges_.trim();
+  remakers_.assign(plan.slots.size(), nullptr);
+  for (const Plan::Op& op : plan.ops) {
+    for (const std::size_t slot : op.errands ? op.errands->remakes : std::vector<std::size_t>()) {
+      if (remakers_[slot] == nullptr) remakers_[slot] = op.errands.get();
+    }
+  }
   for (const Plan::Slot& slot : plan.slots) {
     Block* block = slot.persistentId != 0 ? findBlock(slot.persistentId) : nullptr;
     const bool matches = block != nullptr && block->range.planned().empty() && block->range.offset == slot.offset &&
@@ -81,9 +94,30 @@ void Guide::abandon() {
 }
 
 Guide::Berth Guide::allocating(std::size_t bytes) {
-  const Plan::Op* op = see(false, bytes, 0);
-  if (op == nullptr || op->slot == Plan::kNoSlot) return {};
-  return {freeRange(op->slot, bytes), op->slot, current_->plan().slots[op->slot].hasRecipe};
+  const std::optional<std::size_t> at = see(false, bytes, 0);
+  const std::size_t slot = at ? current_->plan().ops[*at].slot : Plan::kNoSlot;
+  if (slot == Plan::kNoSlot) return {};
+  return {freeRange(slot, bytes), slot, current_->plan().slots[slot].hasRecipe};
+}
+
+Guide::Ops Guide::launching(std::uint32_t kernel, std::uint64_t oldest) {
+  Ops due;
+  const std::optional<std::size_t> at = see(true, kernel, oldest);
+  if (!at) return due;
+  const std::vector<Plan::Op>& ops = current_->plan().ops;
+  const std::size_t ahead = (*at + ops.size() - due_) % ops.size();
+  // The follower has taken a guess back, and these ops have had their turn.
+  if (ops.size() - ahead <= std::min(kMostOpsApart, ops.size() / 4)) return due;
+  for (std::size_t behind = ahead <= kMostOpsApart ? ahead + 1 : 1; behind-- > 0;) {
+    const Plan::Op& op = ops[(*at + ops.size() - behind) % ops.size()];
+    if (op.errands || !op.moves.empty()) due.push_back(&op);
+  }
+  due_ = (*at + 1) % ops.size();
+  return due;
+}
+
+const Plan::Errands* Guide::errandsRemaking(const Block& block, std::size_t slot) const {
+  return slot < slots_.size() && blockIn(slot) == &block ? remakers_[slot] : nullptr;
 }
 
 Block* Guide::blockIn(std::size_t slot) const { return slots_[slot] != nullptr ? slots_[slot]->block() : nullptr; }
@@ -101,16 +135,12 @@ void Guide::start(const std::vector<Plan::Move>& moves) {
   }
 }
 
-const Plan::Op* Guide::see(bool isLaunch, std::uint64_t what, std::uint64_t oldest) {
+std::optional<std::size_t> Guide::see(bool isLaunch, std::uint64_t what, std::uint64_t oldest) {
   const auto show = [&](Follower& follower) {
     return follower.see({isLaunch, what, oldest < follower.plan().anchorsBelow ? oldest : 0});
   };
   if (next_) show(*next_);
-  const std::optional<Follower::Progress> progress = current_ ? show(*current_) : std::nullopt;
-  if (!progress) return nullptr;
-  const std::vector<Plan::Op>& ops = current_->plan().ops;
-  for (std::size_t at = progress->first; at != progress->last; at = (at + 1) % ops.size()) start(ops[at].moves);
-  return &ops[progress->last];
+  return current_ ? show(*current_) : std::nullopt;
 }
 
 }  // namespace huvm

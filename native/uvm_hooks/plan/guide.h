@@ -23,6 +23,8 @@ class Guide {
   /// Maps all of the new plan at once. `findBlock` gives the live block with an id, or null.
   void adopt(const std::function<Block*(std::uint64_t)>& findBlock, Lock& lock);
 
+  /// They last until the next plan is adopted.
+  using Ops = ShortList<const Plan::Op*, 2>;
   /// What the plan has for an allocation.
   struct Berth {
     /// Null if it has nothing.
@@ -31,20 +33,23 @@ class Guide {
     bool hasRecipe = false;
   };
   Berth allocating(std::size_t bytes);
-  /// The plan's op for a launch, or null. It lasts until the next plan is adopted, and its own moves have yet to start.
-  /// `oldest` is the lowest id that the launch names, or 0. Its blocks must be booked.
-  const Plan::Op* launching(std::uint32_t kernel, std::uint64_t oldest) { return see(true, kernel, oldest); }
+  /// The plan's ops that are due at a launch: its own, after any that the job has left out. Their errands and moves
+  /// have yet to start. `oldest` is the lowest id that the launch names, or 0. Its blocks must be booked.
+  Ops launching(std::uint32_t kernel, std::uint64_t oldest);
   void start(const std::vector<Plan::Move>& moves);
 
   // These give null where the slot cannot serve.
   [[nodiscard]] Block* blockIn(std::size_t slot) const;
   [[nodiscard]] Range* freeRange(std::size_t slot, std::size_t bytes) const;
+  [[nodiscard]] const Plan::Errands* errandsRemaking(const Block& block, std::size_t slot) const;
+  /// The id of the block that a slot is for, or 0 if the step allocates its blocks.
+  [[nodiscard]] std::uint64_t persistentIn(std::size_t slot) const { return current_->plan().slots[slot].persistentId; }
 
   [[nodiscard]] std::uint64_t planId() const { return current_ ? current_->plan().id : 0; }
   [[nodiscard]] bool following() const { return current_ && !current_->lost(); }
 
  private:
-  const Plan::Op* see(bool isLaunch, std::uint64_t what, std::uint64_t oldest);
+  std::optional<std::size_t> see(bool isLaunch, std::uint64_t what, std::uint64_t oldest);
   void assignRanges(const Plan& plan, const std::function<Block*(std::uint64_t)>& findBlock);
   void mapRanges();
   void abandon();
@@ -58,6 +63,10 @@ class Guide {
   std::unique_ptr<Follower> next_;
   /// One for each slot. Null where the plan's persistent block is gone.
   std::vector<Range*> slots_;
+  /// One for each slot, too.
+  std::vector<const Plan::Errands*> remakers_;
+  /// The first op that has not been due yet.
+  std::size_t due_ = 0;
   bool adopting_ = false;
 };
 

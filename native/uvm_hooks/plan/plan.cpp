@@ -57,10 +57,16 @@ Plan::Errands decodeErrands(Reader& reader, const std::vector<Plan::Slot>& slots
 }
 
 Plan::Op decodeOp(Reader& reader, const std::vector<Plan::Slot>& slots, std::size_t places) {
-  if (reader.below(2) == 0) {
-    return {{false, reader.number(), 0}, requireTransient(reader.below(slots.size() + 1) - 1, slots)};
+  const bool isLaunch = reader.below(2) != 0;
+  const bool isOptional = reader.below(2) != 0;
+  if (!isLaunch) {
+    const std::size_t leastBytes = reader.number();
+    return {{false, reader.number(), 0},
+            isOptional,
+            leastBytes,
+            requireTransient(reader.below(slots.size() + 1) - 1, slots)};
   }
-  Plan::Op op{{true, reader.number(), reader.number()}};
+  Plan::Op op{{true, reader.number(), reader.number()}, isOptional};
   if (reader.below(2) != 0) op.errands = std::make_unique<Plan::Errands>(decodeErrands(reader, slots, places));
   op.moves = decodeMoves(reader, slots, places);
   return op;

@@ -45,6 +45,8 @@ struct Plan {
   };
   struct Op {
     Sighting sighting;
+    bool isOptional;
+    std::size_t leastBytes = 0;
     std::size_t slot = kNoSlot;
     /// Null for most.
     std::unique_ptr<Errands> errands{};

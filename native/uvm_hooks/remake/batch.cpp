@@ -32,6 +32,8 @@ void Batch::rehearse(const std::shared_ptr<Vessel>& block, std::function<void(bo
   const std::size_t real = checksumCount_++;
   const std::size_t copy = checksumCount_++;
   outputs_[idOf(*block->version)].checksum = copy;
+  // It differs from one rehearsal to the next, since the block may lie in what an earlier one has left behind.
+  filler_ = 0x80 | block->version->maker->serial % 0x7f;
   gather(*block->version);
   runAll(lock);
   tools_.workbench.run(stream_, {block, checksums_}, lock, [&] {
@@ -59,10 +61,11 @@ void Batch::arrange() {
       if (isOutput(operand)) {
         outputs_[operand.id].lastUse = index;
       } else if (const Version* version = operand.before.get()) {
-        const auto [entry, isNew] =
-            inputs_.try_emplace(version, Input{version->vessel()->shared_from_this(), index, index, checksumCount_});
-        if (isNew) checksumCount_ += 2;
-        entry->second.lastUse = index;
+        Input& input = inputs_.try_emplace(version, Input{version->vessel()->shared_from_this()}).first->second;
+        if (instructions_[index]->sparesInputs) continue;
+        if (input.firstCheck == kNever)
+          input.firstCheck = index, input.checksum = std::exchange(checksumCount_, checksumCount_ + 2);
+        input.lastCheck = index;
       }
     }
   }
@@ -96,7 +99,7 @@ void Batch::runOne(std::size_t index, Lock& lock) {
   const Instruction& instruction = *instructions_[index];
   std::vector<char> arguments = instruction.command.arguments;
   Vessels vessels{checksums_};
-  std::vector<Extent> zeroed;
+  std::vector<std::pair<Extent, unsigned char>> presets;
   std::vector<std::pair<const Vessel*, const Vessel*>> copies;
   std::vector<Checksums::Sum> before;
   std::vector<Checksums::Sum> after;
@@ -106,9 +109,9 @@ void Batch::runOne(std::size_t index, Lock& lock) {
     readdress(arguments, operand, vessel);
     if (isOutput(operand)) {
       Output& output = outputs_.at(operand.id);
-      if (!operand.before && remade_.contains(operand.after.lock().get())) {
-        zeroed.push_back(Checksums::covered(vessel.extent));
-      }
+      const bool isBegun = !operand.before && remade_.contains(operand.after.lock().get());
+      if (operand.needsZeros && (isBegun || operand.after.expired())) presets.emplace_back(vessel.extent, 0);
+      if (!operand.needsZeros && isBegun && filler_) presets.emplace_back(vessel.extent, *filler_);
       if (output.lastUse != index) continue;
       if (output.checksum) after.push_back({vessel.extent, checksumAt(*output.checksum)});
       if (output.expected)
@@ -117,8 +120,8 @@ void Batch::runOne(std::size_t index, Lock& lock) {
     } else if (operand.before) {
       const Input& input = inputs_.at(operand.before.get());
       if (operand.isWritten) copies.emplace_back(&vessel, vessels.emplace_back(input.vessel).get());
-      if (input.firstUse == index) before.push_back({input.vessel->extent, checksumAt(input.checksum)});
-      if (input.lastUse != index) continue;
+      if (input.firstCheck == index) before.push_back({input.vessel->extent, checksumAt(input.checksum)});
+      if (input.lastCheck != index) continue;
       after.push_back({input.vessel->extent, checksumAt(input.checksum + 1)});
       mustMatch_.push_back({checksumAt(input.checksum), after.back().checksum, instruction.name});
     }
@@ -127,7 +130,7 @@ void Batch::runOne(std::size_t index, Lock& lock) {
   if (errands_ != nullptr && index < errands_->rerunMoves.size()) tools_.guide.start(errands_->rerunMoves[index]);
   tools_.workbench.run(stream_, vessels, lock, [&] {
     if (index == 0) Workbench::resetChecksums(stream_, checksums_->extent, lock);
-    for (const Extent extent : zeroed) Workbench::zero(stream_, extent, lock);
+    for (const auto& [extent, value] : presets) Workbench::set(stream_, extent, value, lock);
     for (const auto& [to, from] : copies) Workbench::copy(stream_, *to, *from, lock);
     tools_.judge.take(stream_, before, lock);
     Workbench::rerun(stream_, instruction.command, std::move(arguments), lock);
@@ -145,7 +148,9 @@ std::shared_ptr<Vessel> Batch::vesselFor(const Instruction::Operand& operand) {
   if (vessel) return vessel;
   Range* planned = nullptr;
   if (errands_ != nullptr) {
-    const auto found = std::ranges::find(errands_->scratch, operand.slot, &Plan::Scratch::of);
+    const auto found = std::ranges::find_if(errands_->scratch, [&](const Plan::Scratch& scratch) {
+      return scratch.of == operand.slot || tools_.guide.persistentIn(scratch.of) == operand.id;
+    });
     if (found != errands_->scratch.end()) planned = tools_.guide.freeRange(found->slot, operand.extent.bytes);
   }
   return vessel = tools_.workbench.blockScratch(operand.extent.bytes, planned);

@@ -46,13 +46,15 @@ class Batch {
     /// Its number among the batch's checksums, if it is checked.
     std::optional<std::size_t> checksum;
   };
-  /// A version that is read where it is. A kernel only looks as if it left that alone, so it is checked too.
+  static constexpr std::size_t kNever = SIZE_MAX;
+  /// A version that is read where it is. Most kernels only look as if they left that alone, so it is checked too.
   struct Input {
     std::shared_ptr<Vessel> vessel;
-    std::size_t firstUse;
-    std::size_t lastUse;
+    /// The first and the last rerun that is of such a kernel.
+    std::size_t firstCheck = kNever;
+    std::size_t lastCheck = kNever;
     /// The first of two.
-    std::size_t checksum;
+    std::size_t checksum = 0;
   };
 
   void gather(const Version& version);
@@ -72,6 +74,8 @@ class Batch {
   std::unordered_map<std::uint64_t, Output> outputs_;
   std::unordered_map<const Version*, Input> inputs_;
   Vessels homes_;
+  /// In a rehearsal: what fresh scratch holds, so that a rerun which leaves some of it out will fail.
+  std::optional<unsigned char> filler_;
   std::size_t checksumCount_ = 0;
   std::shared_ptr<Vessel> checksums_;
   std::vector<Judge::Pair> mustMatch_;

@@ -24,6 +24,8 @@ struct Vessel : std::enable_shared_from_this<Vessel> {
 
   /// From its block's drop until it has been remade in full.
   [[nodiscard]] bool isDropped() const { return checksum != nullptr; }
+  /// Weights and optimizer state are named again in every step, and an activation only a few times in all.
+  [[nodiscard]] bool isLongLived() const { return namings >= 8; }
 
   const Extent extent;
   /// Null if it is small.
@@ -65,6 +67,8 @@ struct Version {
   std::shared_ptr<Instruction> maker;
   /// As `Vessel::kind`.
   std::uint64_t kind = 0;
+  /// Its block was not zeroed, since the maker looked as if it would fill all of it.
+  bool isTakenAsFilled = false;
   std::vector<std::weak_ptr<Instruction>> readers;
 };
 
@@ -82,9 +86,11 @@ struct Instruction {
     Positions positions;
     bool isBlock;
     bool isWritten;
-    /// Null if it was fresh.
+    /// The launch found zeros in it, or takes it for a workspace.
+    bool needsZeros;
+    /// Null if it was fresh, or is a workspace.
     std::shared_ptr<Version> before;
-    /// Only for a block that has a recipe. If that was fresh, it was zeroed first.
+    /// Only for a block that has a recipe.
     std::weak_ptr<Version> after;
   };
 
@@ -92,6 +98,8 @@ struct Instruction {
   std::uint64_t serial;
   const std::string* name;
   Command command;
+  /// It is known never to write to its inputs.
+  bool sparesInputs;
   std::vector<Operand> operands;
   /// The length of the longest chain of instructions that ends in it.
   std::size_t depth;

@@ -40,10 +40,17 @@ void addReader(Version& version, const std::shared_ptr<Instruction>& reader) {
   readers.push_back(reader);
 }
 
+/// Stands for a kind at the end of a recipe. Only there does a rehearsal see all of its bytes.
+std::uint64_t asLast(std::uint64_t kind) { return mix(kind + 1); }
+
 }  // namespace
 
-std::uint64_t kindAfter(const Launch& launch, const Operand& operand) {
-  return mix(mix(operand.vessel->kind + launch.code) + Writes::roleOf(operand));
+std::uint64_t kindAfter(const Launch& launch, const std::vector<Operand>& operands, const Operand& operand) {
+  std::uint64_t manner = operand.fill;
+  if (launch.form == Form::product) {
+    for (const Operand& other : operands) manner += other.isWorkspace ? mix(Writes::roleOf(other) + 1) : 0;
+  }
+  return mix(mix(mix(operand.vessel->kind + launch.code) + Writes::roleOf(operand)) + manner);
 }
 
 void forEachToRemake(const Version& version, std::unordered_set<const Version*>& seen,
@@ -75,11 +82,15 @@ bool Recipes::wants(const std::vector<Operand>& operands) const {
     const Vessel& vessel = *operand.vessel;
     // Another thread is writing to it or has freed it, so there is no telling what this launch will find.
     if (vessel.writers > 0 || vessel.release) return false;
-    if (!operand.isWritten || !vessel.block) continue;
+    if (!operand.isWritten || !vessel.block || operand.isWorkspace) continue;
     if (!vessel.isFresh && !(vessel.version && vessel.version->maker)) return false;
     makesOne = makesOne || find(vessel.block.get()) != nullptr;
   }
   return makesOne;
+}
+
+bool Recipes::needsZeros(const Operand& operand) const {
+  return operand.vessel->isFresh && operand.fill == 0 && find(operand.vessel->block.get()) != nullptr;
 }
 
 Recipes::Remembered Recipes::remember(const Launch& launch, Command command, const std::vector<Operand>& operands) {
@@ -90,21 +101,24 @@ Recipes::Remembered Recipes::remember(const Launch& launch, Command command, con
   }
   if (depth > kMaxDepth) return {};
 
-  const auto instruction =
-      std::make_shared<Instruction>(Instruction{++lastSerial_, launch.name, std::move(command), {}, depth});
+  const auto instruction = std::make_shared<Instruction>(
+      Instruction{++lastSerial_, launch.name, std::move(command), launch.form >= Form::normKernel, {}, depth});
   Remembered remembered{instruction, {}};
   for (const Operand& operand : operands) {
     Vessel& vessel = *operand.vessel;
-    if (!vessel.isFresh && !vessel.version) give(vessel, std::make_shared<Version>());
-    if (vessel.version) addReader(*vessel.version, instruction);
+    const bool isInput = !vessel.isFresh && !operand.isWorkspace;
+    if (isInput && !vessel.version) give(vessel, std::make_shared<Version>());
+    if (isInput) addReader(*vessel.version, instruction);
     std::shared_ptr<Version>& output = remembered.outputs.emplace_back();
-    if (operand.isWritten && find(vessel.block.get()) != nullptr) {
+    if (operand.isWritten && !operand.isWorkspace && find(vessel.block.get()) != nullptr) {
       output = std::make_shared<Version>();
       output->maker = instruction;
-      output->kind = kindAfter(launch, operand);
+      output->kind = kindAfter(launch, operands, operand);
+      output->isTakenAsFilled = operand.fill != 0;
     }
     instruction->operands.push_back({operand.id, vessel.extent, vessel.slot, operand.positions, vessel.block != nullptr,
-                                     operand.isWritten, vessel.version, output});
+                                     operand.isWritten, operand.isWorkspace || needsZeros(operand),
+                                     isInput ? vessel.version : nullptr, output});
   }
   return remembered;
 }
@@ -161,14 +175,24 @@ void Recipes::stopKeeping(Version& version) {
 }
 
 bool Recipes::canRemake(const Version& version) const {
-  return version.maker && std::ranges::all_of(kindsFor(version), [&](std::uint64_t kind) { return isTrusted(kind); });
+  if (!version.maker) return false;
+  bool isAllTrusted = true;
+  std::unordered_set<const Version*> seen;
+  forEachToRemake(version, seen, [&](const Version& each) { isAllTrusted = isAllTrusted && isTrusted(each.kind); });
+  return isAllTrusted;
 }
 
+bool Recipes::canDrop(const Version& version) const { return isTrusted(asLast(version.kind)) && canRemake(version); }
+
 std::vector<std::uint64_t> Recipes::kindsFor(const Version& version) {
-  std::vector<std::uint64_t> kinds;
+  std::vector<std::uint64_t> kinds{asLast(version.kind)};
   std::unordered_set<const Version*> seen;
   forEachToRemake(version, seen, [&](const Version& each) { kinds.push_back(each.kind); });
   return kinds;
+}
+
+bool Recipes::hasFailed(std::uint64_t kind) const {
+  return !failed_.empty() && (failed_.contains(kind) || failed_.contains(asLast(kind)));
 }
 
 /// A failure is laid on the kinds that have never passed, if there are any.

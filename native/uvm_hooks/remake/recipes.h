@@ -24,6 +24,9 @@ class Recipes {
 
   /// Whether a launch would begin or continue a recipe.
   [[nodiscard]] bool wants(const std::vector<Operand>& operands) const;
+  /// A launch may fill only part of a fresh block, by a length that depends on the data. If the block is to have a
+  /// recipe, the rest must come out the same too.
+  [[nodiscard]] bool needsZeros(const Operand& operand) const;
   /// What a remembered launch gives each operand, until `Recipes::give` puts that in place.
   struct Remembered {
     std::shared_ptr<Instruction> instruction;
@@ -47,9 +50,11 @@ class Recipes {
 
   /// Whether it has a recipe, all of whose kinds have passed a rehearsal.
   [[nodiscard]] bool canRemake(const Version& version) const;
-  /// The kinds of a version with a maker, and of all that must be remade for it.
+  /// The same, and a rehearsal has also compared a block of its own kind, byte for byte.
+  [[nodiscard]] bool canDrop(const Version& version) const;
+  /// What a rehearsal of a version with a maker would put to the test. Its own kind comes first.
   [[nodiscard]] static std::vector<std::uint64_t> kindsFor(const Version& version);
-  [[nodiscard]] bool hasFailed(std::uint64_t kind) const { return !failed_.empty() && failed_.contains(kind); }
+  [[nodiscard]] bool hasFailed(std::uint64_t kind) const;
   void noteRehearsal(const std::vector<std::uint64_t>& kinds, bool passed);
 
   /// Checks that every recipe is whole.
@@ -64,8 +69,8 @@ class Recipes {
   std::uint64_t lastSerial_ = 0;
 };
 
-/// The kind that a launch gives to an operand that it writes.
-std::uint64_t kindAfter(const Launch& launch, const Operand& operand);
+/// The kind that a launch gives to one of its operands by writing to it.
+std::uint64_t kindAfter(const Launch& launch, const std::vector<Operand>& operands, const Operand& operand);
 
 /// Calls `visit` once for `version`, which must have a maker, and once for each version that must be remade for it.
 /// `seen` gets them all, and those that it has already are passed over.

@@ -65,10 +65,13 @@ Stream& Remaker::streamFor(const Launch& launch) {
   return launch.stream->context() == card_.context && !Holds::exist() ? *launch.stream : tools_.workbench.ownStream();
 }
 
-std::uint64_t Remaker::restore(const Launch& launch, const Ticket& ticket, const Plan::Errands* errands, Lock& lock) {
+std::uint64_t Remaker::restore(const Launch& launch, const Ticket& ticket, const Guide::Ops& ops, Lock& lock) {
   tools_.judge.deliver();
   const std::size_t rescues = keptBlocks_.empty() ? 0 : releaseKeptBlocks(streamFor(launch), lock);
-  if (errands != nullptr) runErrands(streamFor(launch), *errands, lock);
+  for (const Plan::Op* op : ops) {
+    if (op->errands) runErrands(streamFor(launch), *op->errands, lock);
+    tools_.guide.start(op->moves);
+  }
   Vessels missed;
   for (const Operand& operand : ticket.operands) {
     if (operand.vessel->block && operand.vessel->block->isDropped()) missed.push_back(operand.vessel);
@@ -101,7 +104,7 @@ void Remaker::runErrands(Stream& stream, const Plan::Errands& errands, Lock& loc
 
 bool Remaker::mayDrop(const Vessel& vessel) const {
   return !isPaused() && !vessel.isDropped() && !vessel.block->isBooked() && vessel.version &&
-         std::ranges::all_of(vessel.block->pieces, &Piece::hasFrame) && recipes_.canRemake(*vessel.version);
+         std::ranges::all_of(vessel.block->pieces, &Piece::hasFrame) && recipes_.canDrop(*vessel.version);
 }
 
 void Remaker::drop(Stream& stream, Vessel& vessel, Lock& lock) {
@@ -121,15 +124,20 @@ void Remaker::drop(Stream& stream, Vessel& vessel, Lock& lock) {
 void Remaker::rehearse(Stream& stream, Vessel& vessel, Lock& lock) {
   const Version* version = vessel.version.get();
   if (version == nullptr || !version->maker || !version->isAtHand() || vessel.writers > 0) return;
-  if (recipes_.canRemake(*version) || isPaused() || !tools_.judge.canAsk()) return;
+  if (recipes_.canDrop(*version) || isPaused() || !tools_.judge.canAsk()) return;
   const std::vector<std::uint64_t> kinds = Recipes::kindsFor(*version);
   if (std::ranges::any_of(kinds, [&](std::uint64_t kind) { return recipes_.hasFailed(kind); })) return;
-  const auto note = [this, kinds](bool passed) { recipes_.noteRehearsal(kinds, passed); };
+  // Its maker may only have left some of it unfilled. That gets another try on zeros before the rest is blamed.
+  const auto blamed = version->isTakenAsFilled ? std::vector{kinds.front()} : kinds;
+  const auto note = [this, kinds, blamed](bool passed) { recipes_.noteRehearsal(passed ? kinds : blamed, passed); };
   Batch(tools_, stream).rehearse(vessel.shared_from_this(), note, lock);
 }
 
 std::size_t Remaker::remake(Stream& stream, const Vessels& dropped, Lock& lock) {
-  if (!dropped.empty()) Batch(tools_, stream).remake(dropped, lock);
+  if (dropped.empty()) return 0;
+  // If the job is only a little ahead of its plan, that has the scratch for this.
+  const Vessel& first = *dropped.front();
+  Batch(tools_, stream, tools_.guide.errandsRemaking(*first.block, first.slot)).remake(dropped, lock);
   return dropped.size();
 }
 
@@ -162,8 +170,13 @@ void Remaker::admit(const Launch& launch, Ticket& ticket, Lock& lock) {
   }
 
   const auto hasFailed = [&](const Operand& one) {
-    return one.isWritten && recipes_.hasFailed(kindAfter(launch, one));
+    return one.isWritten && recipes_.hasFailed(kindAfter(launch, operands, one));
   };
+  findWorkspaces(launch, operands);
+  for (Operand& operand : operands) {
+    operand.fill = fillOf(launch, operand);
+    if (operand.fill != 0 && hasFailed(operand)) operand.fill = 0;
+  }
   const bool isRepeatable =
       isLocal && isUnderstood && looksRepeatable(launch, operands) && std::ranges::none_of(operands, hasFailed);
   const Recipes::Remembered remembered =
@@ -172,10 +185,14 @@ void Remaker::admit(const Launch& launch, Ticket& ticket, Lock& lock) {
     if (operand.isWritten && operand.vessel->version) overwrite(streamFor(launch), *operand.vessel, lock);
   }
 
+  ticket.isLean = launch.form >= Form::normKernel && std::ranges::all_of(operands, [](const Operand& one) {
+                    return one.fill != 0 || !one.vessel->isFresh || !one.vessel->block;
+                  });
+
   // Nothing below can fail, so `finish` knows what to undo.
   for (std::size_t index = 0; index < operands.size(); ++index) {
     Vessel& vessel = *operands[index].vessel;
-    if (operands[index].isWritten) ++vessel.writers, vessel.kind = kindAfter(launch, operands[index]);
+    if (operands[index].isWritten) ++vessel.writers, vessel.kind = kindAfter(launch, operands, operands[index]);
     if (remembered.instruction && remembered.outputs[index] && !vessel.release)
       Recipes::give(vessel, remembered.outputs[index]);
     vessel.isFresh = false;
@@ -194,12 +211,10 @@ Recipes::Remembered Remaker::remember(const Launch& launch, const std::vector<Op
   Command command = launch.copyCommand();
   writes_.setPointsOutside(launch.code, pointsOutside(command));
   if (writes_.pointsOutside(launch.code)) return {};
-  // A launch may fill only part of a block, and by a length that depends on the data. The rest must come out the same.
   for (const Operand& operand : operands) {
-    const Vessel& vessel = *operand.vessel;
-    if (!vessel.isFresh || recipes_.find(vessel.block.get()) == nullptr) continue;
+    if (!recipes_.needsZeros(operand)) continue;
     tools_.workbench.run(*launch.stream, {operand.vessel}, lock,
-                         [&] { Workbench::zero(*launch.stream, Checksums::covered(vessel.extent), lock); });
+                         [&] { Workbench::set(*launch.stream, operand.vessel->extent, 0, lock); });
   }
   return recipes_.wants(operands) ? recipes_.remember(launch, std::move(command), operands) : Recipes::Remembered{};
 }

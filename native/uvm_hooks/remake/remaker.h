@@ -46,8 +46,8 @@ class Remaker {
   [[nodiscard]] bool isTurnTaken() const { return isTurnTaken_; }
 
   // A watched launch goes through these, the first two in one turn. Its blocks are booked.
-  /// Runs the plan's errands, and remakes what the launch names. Gives the number of faults.
-  std::uint64_t restore(const Launch& launch, const Ticket& ticket, const Plan::Errands* errands, Lock& lock);
+  /// Runs the plan's errands and moves, and remakes what the launch names. Gives the number of faults.
+  std::uint64_t restore(const Launch& launch, const Ticket& ticket, const Guide::Ops& ops, Lock& lock);
   /// Works out what the launch writes, saves the recipes that this would harm, and remembers it if a recipe needs it.
   void admit(const Launch& launch, Ticket& ticket, Lock& lock);
   /// Just before the job's own call.

@@ -1,6 +1,7 @@
 #include "remake/repeatable.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/driver.h"
@@ -8,9 +9,28 @@
 
 namespace huvm {
 
+void findWorkspaces(const Launch& launch, std::vector<Operand>& operands) {
+  const auto isNewBlock = [](const Operand& operand) { return operand.vessel->block && operand.vessel->isFresh; };
+  if (launch.form != Form::product || std::ranges::none_of(operands, isNewBlock)) return;
+  for (Operand& operand : operands) {
+    operand.isWorkspace = operand.vessel->block && operand.vessel->isLongLived() && operand.isLikelyWritten;
+  }
+}
+
+std::uint8_t fillOf(const Launch& launch, const Operand& operand) {
+  constexpr std::size_t kMostElementBytes = 16;
+  if (!operand.vessel->isFresh || !operand.vessel->block) return 0;
+  if (launch.form == Form::normKernel) return 1;
+  const std::size_t bytes = operand.vessel->extent.bytes;
+  if (launch.elements == 0 || bytes % launch.elements != 0) return 0;
+  const std::size_t each = bytes / launch.elements;
+  return std::has_single_bit(each) && each <= kMostElementBytes ? each : 0;
+}
+
 bool looksRepeatable(const Launch& launch, const std::vector<Operand>& operands) {
   const auto isSafe = [&](const Operand& operand) {
-    const bool changesBlock = operand.isWritten && operand.vessel->block && !operand.vessel->isFresh;
+    const bool changesBlock =
+        operand.isWritten && operand.vessel->block && !operand.vessel->isFresh && !operand.isWorkspace;
     const bool isAlsoInput = operand.positions.size() > 1;
     // Adding to old data is what atomics do, and they can pass a rehearsal by luck.
     return operand.isMovable &&

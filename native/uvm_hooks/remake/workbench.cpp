@@ -1,6 +1,7 @@
 #include "remake/workbench.h"
 
 #include "base/driver.h"
+#include "transfer/checksums.h"
 
 namespace huvm {
 namespace {
@@ -74,16 +75,15 @@ void Workbench::run(Stream& stream, const Vessels& vessels, Lock& lock, const st
   if (failure) std::rethrow_exception(failure);
 }
 
-void Workbench::zero(const Stream& stream, Extent memory, Lock& lock) {
-  enqueueUnlocked(stream, lock,
-                  [&](CUstream on) { return driver().memsetD8Async(memory.address, 0, memory.bytes, on); });
+void Workbench::set(const Stream& stream, Extent memory, unsigned char value, Lock& lock) {
+  const std::size_t bytes = Checksums::covered(memory).bytes;
+  enqueueUnlocked(stream, lock, [&](CUstream on) { return driver().memsetD8Async(memory.address, value, bytes, on); });
 }
 
 /// The job gets this memory later on. Summed from zero, the upper half of a checksum can look like an address, and a
 /// table that lay among several of those would be taken for data.
 void Workbench::resetChecksums(const Stream& stream, Extent checksums, Lock& lock) {
-  enqueueUnlocked(stream, lock,
-                  [&](CUstream on) { return driver().memsetD8Async(checksums.address, 0x80, checksums.bytes, on); });
+  set(stream, checksums, 0x80, lock);
 }
 
 void Workbench::copy(const Stream& stream, const Vessel& to, const Vessel& from, Lock& lock) {

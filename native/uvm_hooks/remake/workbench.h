@@ -32,7 +32,8 @@ class Workbench {
   /// Calls `enqueue` once the vessels are ready for work on the stream, and books them until it is back.
   void run(Stream& stream, const Vessels& vessels, Lock& lock, const std::function<void()>& enqueue);
   // These are for `enqueue`. A stream whose queue is full blocks its caller, so they release the lock.
-  static void zero(const Stream& stream, Extent memory, Lock& lock);
+  /// Sets all the bytes that a checksum of `memory` covers.
+  static void set(const Stream& stream, Extent memory, unsigned char value, Lock& lock);
   /// Gives checksums the value from which they are summed.
   static void resetChecksums(const Stream& stream, Extent checksums, Lock& lock);
   static void copy(const Stream& stream, const Vessel& to, const Vessel& from, Lock& lock);

@@ -9,8 +9,6 @@
 namespace huvm {
 namespace {
 
-/// Weights and optimizer state are named again in every step, and an activation only a few times in all.
-constexpr std::uint8_t kLongLivedNamings = 8;
 /// A kernel may use a workspace only for some sizes. So each shape is sampled, until there have been this many.
 constexpr std::size_t kEnoughShapes = 8;
 /// Work on another stream can change an allocation during a sample, but seldom so many times in a row.
@@ -21,6 +19,9 @@ bool canLearn(const Launch& launch, const std::vector<Operand>& operands) {
   return launch.form != Form::opaque && launch.form != Form::transfer && !launch.namesAll &&
          operands.size() < kMaxEntries;
 }
+
+/// PyTorch's simple kernels have no workspace, and write the same operands whatever the sizes.
+std::size_t enoughShapes(const Launch& launch) { return launch.form >= Form::normKernel ? 1 : kEnoughShapes; }
 
 /// False if it was there, or if there are enough.
 bool addShape(std::vector<Writes::Shape>& shapes, Writes::Shape shape) {
@@ -60,8 +61,8 @@ bool Writes::judge(const Launch& launch, std::vector<Operand>& operands) {
   }
   if (!canLearn(launch, operands)) return launch.form == Form::transfer;
   Kernel& known = kernel(launch.code);
-  const bool isLearnt =
-      known.learntShapes.size() >= kEnoughShapes || std::ranges::count(known.learntShapes, shapeOf(operands)) > 0;
+  const bool isLearnt = known.learntShapes.size() >= enoughShapes(launch) ||
+                        std::ranges::count(known.learntShapes, shapeOf(operands)) > 0;
   const bool isCreative = std::ranges::any_of(operands, [](const Operand& one) { return one.vessel->isFresh; });
   for (Operand& operand : operands) {
     if (operand.vessel->isFresh) continue;
@@ -69,7 +70,7 @@ bool Writes::judge(const Launch& launch, std::vector<Operand>& operands) {
     // A launch that gives no allocation its first data changes something, though perhaps not every time. An optimizer
     // looks idle while the learning rate is 0, and a clamp while all is in range.
     const bool isInPlace = !isCreative && operand.positions.size() > 1;
-    const bool isDoubtful = isInPlace || (!isCreative && operand.vessel->namings >= kLongLivedNamings);
+    const bool isDoubtful = isInPlace || (!isCreative && operand.vessel->isLongLived());
     operand.isWritten = use != Use::read || !isLearnt || isDoubtful || operand.isIndirect;
     operand.isLikelyWritten = use == Use::written || isInPlace;
   }

@@ -49,14 +49,28 @@ Extents& spareAddresses() {
   static Extents& spare = *new Extents;
   if (reservedBase == 0) {
     const auto [base, bytes] = reserveAddresses();
-    // An address just before the first block must lie within the space too. And the lower half of the very first
-    // addresses would be a small number, which a guard takes for data (sight/scan_abi.h).
-    constexpr std::size_t kUnusedBytes = 32 * kMiB;
-    spare.give({base + kUnusedBytes, bytes - kUnusedBytes});
+    // An address just before the first block must lie within the space too.
+    spare.give({base + kPageBytes, bytes - kPageBytes});
     reservedBytes = bytes;
     reservedBase = base;
   }
   return spare;
+}
+
+/// In a kernel's arguments, a small number often lies beside the upper half of an old address. The two then read as an
+/// address near a multiple of 4 GiB. So that they name nothing, those addresses go to nothing but very large blocks.
+std::optional<CUdeviceptr> takeAddresses(std::size_t bytes) {
+  constexpr std::size_t kRound = 4 * kGiB;
+  constexpr std::size_t kNear = 32 * kMiB;
+  Extents& spare = spareAddresses();
+  while (const std::optional<CUdeviceptr> begin = spare.take(bytes)) {
+    const CUdeviceptr end = *begin + bytes;
+    const CUdeviceptr round = roundUp(*begin - kNear + 1, kRound);
+    if (round - kPageBytes >= end || bytes > kRound / 2) return begin;
+    if (*begin < round - kPageBytes) spare.give({*begin, round - kPageBytes - *begin});
+    if (end > round + kNear) spare.give({round + kNear, end - round - kNear});
+  }
+  return std::nullopt;
 }
 
 CUresult unmapPersistently(Extent extent) {
@@ -91,7 +105,7 @@ Extent addressSpace() {
 std::uint64_t takeMappingCalls() { return std::exchange(mappingCalls, 0); }
 
 Addresses::Addresses(std::size_t bytes) : extent_{0, roundUp(bytes, kPageBytes) + kPageBytes} {
-  const std::optional<CUdeviceptr> address = spareAddresses().take(extent_.bytes);
+  const std::optional<CUdeviceptr> address = takeAddresses(extent_.bytes);
   if (!address) {
     say("cannot grant %s: all %s of addresses are in use%s", formatSize(bytes).c_str(),
         formatSize(reservedBytes).c_str(), reservedBytes < kMostAddressBytes ? " (raise ulimit -v)" : "");

@@ -1,0 +1,53 @@
+// Finds the steps of a finished job.
+import { findPeriod, type JobEvent } from '../prefetch/period.js';
+
+function liveBytesBefore(events: readonly JobEvent[]): number[] {
+  const sizes = new Map<number, number>();
+  let live = 0;
+  return events.map((event) => {
+    const before = live;
+    if (event.type === 'alloc') sizes.set(event.id, event.bytes);
+    if (event.type !== 'launch') live += (sizes.get(event.id) ?? 0) * (event.type === 'alloc' ? 1 : -1);
+    return before;
+  });
+}
+
+/** The last index in [from, to) at which the fewest bytes are live, since a step starts by allocating. */
+function quietest(live: readonly number[], from: number, to: number): number {
+  let best = from;
+  for (let index = from; index < to; index++) if (live[index] <= live[best]) best = index;
+  return best;
+}
+
+/** A job's ending is no part of its period, so several ends are tried. */
+function longestRun(events: readonly JobEvent[]): number[] {
+  let best: number[] = [];
+  const reach = (bounds: number[]): number => (bounds.at(-1) ?? 0) - (bounds.at(0) ?? 0);
+  // As it ends it frees even its weights, which would then not count as lasting.
+  const end = events.findLastIndex((event) => event.type === 'launch') + 1;
+  for (let cut = 0; end - cut > 1.5 * reach(best); cut = Math.ceil(1.5 * cut + end / 200)) {
+    // To the job's author a step ends with the optimizer, however small its state is.
+    const bounds = findPeriod(events.slice(0, end - cut), () => 1)?.bounds ?? [];
+    if (reach(bounds) > reach(best)) best = bounds;
+  }
+  return best;
+}
+
+/** Where the steps start, each at its quietest event, and where the last one ends. Empty if the job never repeats. */
+export function findStepStarts(events: readonly JobEvent[]): number[] {
+  const bounds = longestRun(events);
+  if (bounds.length === 0) return [];
+  const live = liveBytesBefore(events);
+  const [from, to] = bounds.slice(-2);
+  const [before, margin] = [to - quietest(live, from, to), (to - from) >> 2];
+  // Where nothing comes and goes, any event is as quiet as any other.
+  if (live.slice(from, to).every((bytes) => bytes === live[from])) return bounds;
+  const starts: number[] = [];
+  for (const bound of bounds) {
+    const first = Math.max(bound - before - margin, (starts.at(-1) ?? -1) + 1);
+    const end = Math.min(bound, bound - before + margin + 1);
+    // Less is live in the set-up than in any step.
+    if (bound >= before) starts.push(starts.length > 0 ? quietest(live, first, end) : bound - before);
+  }
+  return starts;
+}
