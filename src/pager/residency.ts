@@ -24,25 +24,58 @@ function bytesSent(ready: Float64Array, due: Float64Array, seconds: readonly num
   return sent;
 }
 
+type Item = Span & { bytes: number };
+
+/** For each launch of three laps, the bytes that are ready for the pipe by then, and those that must be through it. */
+function demandOf(items: readonly Item[], room: Float64Array): { ready: Float64Array; due: Float64Array } {
+  const launches = room.length;
+  // The first lap fills the pipe, and the third lets the second end.
+  const ready = new Float64Array(3 * launches);
+  for (const { from, bytes } of items) {
+    for (let at = modulo(from, launches); at < ready.length; at += launches) ready[at] += bytes;
+  }
+  for (let at = 1; at < ready.length; at++) ready[at] += ready[at - 1];
+  return { ready, due: ready.map((bytes, at) => bytes - Math.max(0, room[at % launches])) };
+}
+
+/** Fetching as late as will do is writing as early as can be, with time reversed. */
+const mirror = (evictions: readonly Eviction[]): Item[] =>
+  evictions.map(({ from, to, bytes, returns }) => ({ from: -to, to: -from, bytes: returns ? bytes : 0 }));
+
+function spareRoom(room: Float64Array, live: Float64Array, absent: readonly Eviction[]): Float64Array {
+  return bytesOverTime(room.length, absent).map((bytes, at) => room[at] - live[at] + bytes);
+}
+
+/** For how long a steady step waits for one pipe. */
+function stallOf(items: readonly Item[], seconds: readonly number[], room: Float64Array, rate: number): number {
+  const { ready, due } = demandOf(items, room);
+  let stalled = 0;
+  for (let at = 1, sent = 0; at < 2 * seconds.length; at++) {
+    const unhurried = Math.min(ready[at - 1], sent + rate * seconds[(at - 1) % seconds.length]);
+    sent = Math.max(unhurried, due[at]);
+    if (at >= seconds.length) stalled += (sent - unhurried) / rate;
+  }
+  return stalled;
+}
+
+/** A quick guess at how long a step waits for its copies, before its pieces have frames. */
+export function guessStall(step: Step, evictions: readonly Eviction[], room: Float64Array, rate: number): number {
+  const spare = spareRoom(room, liveBytes(step), evictions);
+  const written = evictions.filter(({ block }) => step.blocks[block].writes?.length !== 0);
+  return (
+    stallOf(written, step.seconds, spare, rate) +
+    stallOf(mirror(evictions), step.seconds.toReversed(), spare.reverse(), rate)
+  );
+}
+
 /**
  * Sends items down one pipe as soon as each starts, in that order, while the launches run. A launch that the card has
  * no room for stalls until enough has been sent. Returns for how many launches each item lingers on the card.
  */
-function drain(
-  items: readonly (Span & { bytes: number })[],
-  seconds: readonly number[],
-  room: Float64Array,
-  rates: Rates,
-): number[] {
+function drain(items: readonly Item[], seconds: readonly number[], room: Float64Array, rates: Rates): number[] {
   const launches = seconds.length;
   const starts = items.map(({ from }) => modulo(from, launches));
-  // The first lap fills the pipe, and the third lets the second end.
-  const ready = new Float64Array(3 * launches);
-  items.forEach(({ bytes }, index) => {
-    for (let at = starts[index]; at < ready.length; at += launches) ready[at] += bytes;
-  });
-  for (let at = 1; at < ready.length; at++) ready[at] += ready[at - 1];
-  const due = ready.map((bytes, at) => bytes - Math.max(0, room[at % launches]));
+  const { ready, due } = demandOf(items, room);
   const sent = bytesSent(ready, due, seconds, rates);
 
   const lingers = items.map(() => 0);
@@ -68,18 +101,9 @@ export function allowForCopies(
 ): Eviction[] {
   const { seconds } = step;
   const live = liveBytes(step);
-  const roomWith = (absent: readonly Eviction[]): Float64Array =>
-    bytesOverTime(seconds.length, absent).map((bytes, at) => room[at] - live[at] + bytes);
-
-  const writing = drain(evictions, seconds, roomWith(evictions), rates);
+  const writing = drain(evictions, seconds, spareRoom(room, live, evictions), rates);
   const written = evictions.map((eviction, index) => ({ ...eviction, from: eviction.from + writing[index] }));
-  // Fetching as late as will do is writing as early as can be, with time reversed.
-  const mirrored = written.map(({ from, to, bytes, returns }) => ({
-    from: -to,
-    to: -from,
-    bytes: returns ? bytes : 0,
-  }));
-  const fetching = drain(mirrored, seconds.toReversed(), roomWith(written).reverse(), rates);
+  const fetching = drain(mirror(written), seconds.toReversed(), spareRoom(room, live, written).reverse(), rates);
   return written.map((eviction, index) => ({
     ...eviction,
     to: eviction.to - (eviction.returns ? fetching[index] : 0),

@@ -43,17 +43,35 @@ export function lifeOf(block: Block, launches: number): Span {
   return { from, to: block.uses.length === 0 ? from : Math.min(block.dies, from + launches) };
 }
 
+/** Adds bytes up over spans of launches. */
+class Tally {
+  private readonly changes: Float64Array;
+
+  constructor(private readonly launches: number) {
+    this.changes = new Float64Array(launches + 1);
+  }
+
+  add({ from, to }: Span, bytes: number): void {
+    if (to <= from) return;
+    const { changes, launches } = this;
+    const start = modulo(from, launches);
+    const end = start + to - from;
+    changes[start] += bytes;
+    if (end > launches) changes[0] += bytes;
+    changes[end > launches ? end - launches : end] -= bytes;
+  }
+
+  finish(): Float64Array {
+    for (let at = 1; at < this.launches; at++) this.changes[at] += this.changes[at - 1];
+    return this.changes.subarray(0, this.launches);
+  }
+}
+
 /** For each launch, the sum of the bytes whose spans cover it. */
 export function bytesOverTime(launches: number, spans: Iterable<Span & { bytes: number }>): Float64Array {
-  const bytes = new Float64Array(launches + 1);
-  for (const span of spans) {
-    for (const { from, to } of withinPeriod(span, launches)) {
-      bytes[from] += span.bytes;
-      bytes[to] -= span.bytes;
-    }
-  }
-  for (let at = 1; at < launches; at++) bytes[at] += bytes[at - 1];
-  return bytes.subarray(0, launches);
+  const tally = new Tally(launches);
+  for (const span of spans) tally.add(span, span.bytes);
+  return tally.finish();
 }
 
 /** The same launches, as up to two spans that lie within the first period. */
@@ -72,11 +90,11 @@ export function withinPeriod({ from, to }: Span, launches: number): Span[] {
 export const modulo = (value: number, period: number): number => ((value % period) + period) % period;
 
 /** For each launch, the bytes that must be somewhere. */
-export const liveBytes = ({ seconds, blocks }: Step): Float64Array =>
-  bytesOverTime(
-    seconds.length,
-    blocks.flatMap((block) => [
-      { ...lifeOf(block, seconds.length), bytes: block.bytes },
-      ...(block.drops ?? []).map((drop) => ({ ...drop, bytes: -block.bytes })),
-    ]),
-  );
+export function liveBytes({ seconds, blocks }: Step): Float64Array {
+  const tally = new Tally(seconds.length);
+  for (const block of blocks) {
+    tally.add(lifeOf(block, seconds.length), block.bytes);
+    for (const drop of block.drops ?? []) tally.add(drop, -block.bytes);
+  }
+  return tally.finish();
+}

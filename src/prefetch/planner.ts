@@ -2,7 +2,7 @@ import { type Choice, chooseDrops } from '../pager/drops.js';
 import { chooseEvictions } from '../pager/evictions.js';
 import { assignFrames, type Packing } from '../pager/frames.js';
 import { leaveInPlace } from '../pager/in-place.js';
-import { allowForCopies, type Rates } from '../pager/residency.js';
+import { allowForCopies, guessStall, type Rates } from '../pager/residency.js';
 import type { Resources } from '../pager/resources.js';
 import { liveBytes, type Step } from '../pager/step.js';
 import { chooseTiers, type Tiers } from '../pager/tiers.js';
@@ -36,6 +36,10 @@ const LEAST_COPY_SHARE = 0.25;
 const NEAR_NATIVE = 1.1;
 /** Remaking must promise to take this share off the step, since its times are partly guesses. */
 const LEAST_GAIN = 0.02;
+/** Pieces fill about this share of the frames. */
+const PACKED_SHARE = 0.98;
+/** If so many of the best choices of drops do not pack, none is used. */
+const MAX_CHOICES = 3;
 const CARD_SHARES = [7 / 8, 3 / 4, 5 / 8, 1 / 2, 3 / 8];
 const HEADROOMS = [1 / 16, 1 / 8, 3 / 16, 1 / 4];
 
@@ -85,12 +89,8 @@ function layOut(step: Step, resources: Resources, approach: Approach): Layout | 
 }
 
 /** Lays a step out by one approach, and then by others while that helps. */
-function refine(
-  step: Step,
-  resources: Resources,
-  approach: Approach,
-  best = layOut(step, resources, approach),
-): Layout | undefined {
+function refine(step: Step, resources: Resources, approach: Approach): Layout | undefined {
+  let best = layOut(step, resources, approach);
   const improveBy = (change: Partial<Approach>): boolean => {
     const layout = best && layOut(step, resources, { ...approach, ...change });
     if (!best || !layout || layout.stepSeconds >= best.stepSeconds) return false;
@@ -111,35 +111,34 @@ const besideKept = (resources: Resources, { keptBytes }: Choice): Resources => (
   frames: resources.frames - Math.ceil(keptBytes / resources.frameBytes),
 });
 
-/** The first choice that leaves the links no more than they can carry away while the card fills. */
-function firstGuess(step: Step, resources: Resources, choices: readonly Choice[]): number {
+/** How long the step would wait for its copies. Packing takes far longer, and seldom comes out much different. */
+function stallOf(step: Step, resources: Resources): number {
   const live = liveBytes(step);
-  const peakBytes = live.reduce((most, bytes) => Math.max(most, bytes), 0);
-  const roomBytes = resources.frames * resources.frameBytes;
-  const filling = sum(step.seconds.slice(0, live.indexOf(peakBytes)), Number);
-  const carried = filling * linkRates(resources, peakBytes - roomBytes).least;
-  const index = choices.findIndex((choice) => choice.peakBytes <= roomBytes + carried);
-  return index >= 0 ? index : choices.length - 1;
+  const roomBytes = PACKED_SHARE * resources.frames * resources.frameBytes;
+  const overflow = live.map((bytes) => bytes - roomBytes);
+  const evictions = chooseEvictions(step, overflow, resources.frameBytes, false);
+  const { least } = linkRates(resources, overflow.reduce((most, bytes) => Math.max(most, bytes)));
+  // Some of the margin stays, since a few drops too many cost far less than a few too few.
+  const rate = (least + least / RATE_MARGIN) / 2;
+  return evictions ? guessStall(step, evictions, live.fill(roomBytes), rate) : Infinity;
 }
 
 /** A trip costs nothing while its link keeps up, so the best plan drops about as little as lets the links do that. */
 function planWithDrops(step: Step, resources: Resources): Layout | undefined {
-  const choices = chooseDrops(step, resources.frames * resources.frameBytes);
-  const approach = { headroom: 0, thrifty: false };
-  const layouts = new Map<number, Layout | undefined>();
-  const secondsWith = (index: number): number => {
-    const choice = index >= 0 ? choices.at(index) : undefined;
-    if (choice && !layouts.has(index)) layouts.set(index, layOut(choice.step, besideKept(resources, choice), approach));
-    return layouts.get(index)?.stepSeconds ?? Infinity;
-  };
-  let best = firstGuess(step, resources, choices);
-  for (const stride of [4, 2]) {
-    const direction = secondsWith(best + stride) < secondsWith(best) ? stride : -stride;
-    while (secondsWith(best + direction) < secondsWith(best)) best += direction;
+  const guesses: { choice: Choice; seconds: number }[] = [];
+  let least = Infinity;
+  for (const choice of chooseDrops(step, resources.frames * resources.frameBytes).reverse()) {
+    const seconds = sum(choice.step.seconds, Number) + stallOf(choice.step, besideKept(resources, choice));
+    // With still fewer drops, the links would only fall further behind.
+    if (seconds > NEAR_NATIVE * least) break;
+    least = Math.min(least, seconds);
+    guesses.push({ choice, seconds });
   }
-  const choice = choices[best];
-  const layout = layouts.get(best) && refine(choice.step, besideKept(resources, choice), approach, layouts.get(best));
-  return layout && { ...layout, choice };
+  for (const { choice } of guesses.sort((a, b) => a.seconds - b.seconds).slice(0, MAX_CHOICES)) {
+    const layout = refine(choice.step, besideKept(resources, choice), { headroom: 0, thrifty: false });
+    if (layout) return { ...layout, choice };
+  }
+  return undefined;
 }
 
 /** Wide launches that share blocks keep each other's frames taken, so it may take far less than the card for each. */
@@ -154,9 +153,10 @@ function planInPlace(step: Step, resources: Resources): Layout | undefined {
 
 /** Decides what goes where and when. A block gets no frames for the last pieces that it is to use in place. */
 export function planStep(step: Step, resources: Resources): Layout | undefined {
-  const moving = refine(step, resources, { headroom: 0, thrifty: true });
-  if (!moving) return planInPlace(step, resources);
-  const toBeat = (1 - LEAST_GAIN) * moving.stepSeconds;
-  const dropping = toBeat > sum(step.seconds, Number) ? planWithDrops(step, resources) : undefined;
-  return dropping && dropping.stepSeconds < toBeat ? dropping : moving;
+  const [seconds, stall] = [sum(step.seconds, Number), stallOf(step, resources)];
+  const dropping = stall > LEAST_GAIN * seconds ? planWithDrops(step, resources) : undefined;
+  // At best, the waits of the two directions overlap.
+  if (dropping && dropping.stepSeconds < seconds + stall / 2) return dropping;
+  const moving = refine(step, resources, { headroom: 0, thrifty: true }) ?? planInPlace(step, resources);
+  return dropping && dropping.stepSeconds < (1 - LEAST_GAIN) * (moving?.stepSeconds ?? Infinity) ? dropping : moving;
 }
