@@ -6,6 +6,7 @@ import { findTrace } from '../../src/bench/traces.js';
 import { loadDriver } from '../../src/cuda/driver.js';
 import { UserError } from '../../src/errors.js';
 import { readTrace } from '../../src/trace/read.js';
+import { markSteps } from '../../src/trace/steps.js';
 import { replay, type ReplayOptions } from './replay.js';
 
 const program = new Command('replayer')
@@ -28,7 +29,7 @@ const options = program.opts<ReplayOptions & { progress?: boolean }>();
 const print = (value: object): number => writeSync(1, `${JSON.stringify(value)}\n`);
 
 try {
-  const trace = readTrace(findTrace(program.args[0]));
+  const trace = markSteps(readTrace(findTrace(program.args[0])));
   const result = replay(loadDriver(), trace, options, (progress) => options.progress && print({ progress }));
   print(result);
   if (result.wrongPages > 0) throw new UserError(`${result.wrongPages} pages held the wrong data`);

@@ -12,17 +12,19 @@ import { readTrace } from '../../src/trace/read.js';
 import { peakBytes, type Trace, type TraceEvent } from '../../src/trace/trace.js';
 
 const FRAME_BYTES = 32 * MiB;
+/** The kernel that ends a period. */
+const END = 0;
 
-/** Two periods of `steps` steps each, as a hook would report them. A launch of its own ends each period. */
+/** Three periods of `steps` steps each, as a hook would report them. A launch of its own ends each period. */
 function historyOf({ setup, repeat }: Trace, steps: number): History {
   const next = repeat.findIndex((event, index) => index > 0 && event.type === 'step');
   const step = repeat.slice(0, next < 0 ? undefined : next);
   const end: TraceEvent = { type: 'launch', stream: 0, names: [], kernel: 'end of period', microseconds: 1 };
   const period = [...Array.from({ length: steps }, () => step).flat(), end];
   const history = new History();
-  const [ids, kernels] = [new Map<number, number>(), new Map<string, number>()];
+  const [ids, kernels] = [new Map<number, number>(), new Map([[end.kernel, END]])];
   let [lastId, serial, offset] = [0, 0, 0];
-  for (const event of [...setup, ...period, ...period]) {
+  for (const event of [...setup, end, ...period, ...period, ...period]) {
     if (event.type === 'alloc') {
       ids.set(event.id, ++lastId);
       history.add({ type: 'alloc', id: lastId, stream: 0, bytes: event.bytes, offset });
@@ -49,9 +51,11 @@ function measure(trace: Trace, steps: number): string[] {
   const frames = Math.floor(peakBytes(trace) / 1.5 / FRAME_BYTES);
   const resources = { frames, frameBytes: FRAME_BYTES, hostLimitBytes: Infinity, hostRate: 55e9, donors: [] };
   const [before, start] = [process.memoryUsage.rss(), performance.now()];
-  const period = findPeriod(history.events);
-  const cycle = period && foldCycle(history, period);
-  if (!cycle || !planStep(cycle, resources)) throw new Error('the trace gives no plan');
+  // What it finds is one of the trace's steps, so the longer period is given by hand.
+  const found = findPeriod(history.events);
+  const bounds = history.events.flatMap((event, at) => (event.type === 'launch' && event.kernel === END ? [at] : []));
+  const cycle = foldCycle(history, { bounds, typical: bounds.slice(1).map(() => true) });
+  if (!found || !planStep(cycle, resources)) throw new Error('the trace gives no plan');
   const seconds = (performance.now() - start) / 1000;
   return [String(cycle.seconds.length), seconds.toFixed(2), formatSize(process.resourceUsage().maxRSS * KiB - before)];
 }

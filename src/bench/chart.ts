@@ -18,6 +18,8 @@ const COLOURS: Record<string, string> = {
   'demand-peer': '#1f77b4',
   'one-stage': '#7b5ea7',
   full: '#2a9d5c',
+  // Its mixture would be too near that of the host alone without remaking.
+  'full, remaking, host alone': '#e8590c',
   save_on_cpu: '#8c564b',
   checkpointing: '#c45baa',
 };
@@ -26,6 +28,7 @@ const TINTS: Record<string, string> = { 'allocator keep': '#101010', remaking: '
 const TINT_SHARE = 0.6;
 
 function colourOf(variant: string): string {
+  if (Object.hasOwn(COLOURS, variant)) return COLOURS[variant];
   const [policy, ...settings] = variant.split(', ');
   const channels = (colour: string): number[] => [...Buffer.from(colour.slice(1), 'hex')];
   const mixed = settings.reduce(

@@ -6,6 +6,7 @@ import { formatSize } from '../sizes.js';
 import { traceOf } from '../trace/from-records.js';
 import { readTrace } from '../trace/read.js';
 import { MAX_RECORDING_BYTES, type Recording } from '../trace/recording.js';
+import { markSteps } from '../trace/steps.js';
 import { peakBytes, type Trace } from '../trace/trace.js';
 import { speedIn } from '../verdict/verdict.js';
 import { countBetween, countLast, type Counts, findSteps, mean } from './measure.js';
@@ -72,7 +73,7 @@ export function traceWorkload(nameOrFile: string, passes: { warmup?: number; rep
   );
   return {
     name: traceName(file),
-    trace: readTrace(file),
+    trace: markSteps(readTrace(file)),
     async measure(testbed, { onProgress, onTimed, ...job }) {
       const allocator = job.hook?.allocator === 'keep' ? 'plain' : 'async';
       const outcome = await testbed.run({

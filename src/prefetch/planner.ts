@@ -117,7 +117,10 @@ function stallOf(step: Step, resources: Resources): number {
   const roomBytes = PACKED_SHARE * resources.frames * resources.frameBytes;
   const overflow = live.map((bytes) => bytes - roomBytes);
   const evictions = chooseEvictions(step, overflow, resources.frameBytes, false);
-  const { least } = linkRates(resources, overflow.reduce((most, bytes) => Math.max(most, bytes)));
+  const { least } = linkRates(
+    resources,
+    overflow.reduce((most, bytes) => Math.max(most, bytes)),
+  );
   // Some of the margin stays, since a few drops too many cost far less than a few too few.
   const rate = (least + least / RATE_MARGIN) / 2;
   return evictions ? guessStall(step, evictions, live.fill(roomBytes), rate) : Infinity;

@@ -1,5 +1,6 @@
 // Finds the steps of a finished job.
 import { findPeriod, type JobEvent } from '../prefetch/period.js';
+import type { Trace, TraceEvent } from './trace.js';
 
 function liveBytesBefore(events: readonly JobEvent[]): number[] {
   const sizes = new Map<number, number>();
@@ -50,4 +51,20 @@ export function findStepStarts(events: readonly JobEvent[]): number[] {
     if (bound >= before) starts.push(starts.length > 0 ? quietest(live, first, end) : bound - before);
   }
   return starts;
+}
+
+/** Gives a trace that has no marks one for each step that can be found in it. What follows the last counts with that. */
+export function markSteps(trace: Trace): Trace {
+  const events = trace.setup.filter((event) => event.type !== 'step');
+  if (trace.repeat.length > 0 || events.length < trace.setup.length) return trace;
+  const kernels = new Map<string, number>();
+  const numberOf = (kernel: string): number => kernels.get(kernel) ?? kernels.set(kernel, kernels.size).size - 1;
+  const numbered = events.map((event) =>
+    event.type === 'launch' ? { ...event, kernel: numberOf(event.kernel) } : event,
+  );
+  const starts = new Set(findStepStarts(numbered).slice(0, -1));
+  return {
+    setup: events.flatMap((event, at): TraceEvent[] => (starts.has(at) ? [{ type: 'step' }, event] : [event])),
+    repeat: [],
+  };
 }

@@ -36,13 +36,13 @@ test.concurrent(
 );
 
 /** Steps whose sizes never repeat, with an output that outlives each, and a kernel that only short ones launch. */
-function changingTrace(steps, layers = 80) {
+function changingTrace(steps, marked = steps - 10, layers = 80) {
   const lines = Array.from({ length: layers }, (_, layer) => `alloc 0 ${layer} ${2 * MiB}`);
   let id = layers;
   for (let step = 0, output; step < steps; step++) {
     const bytes = step === 0 ? 24 * MiB : 24 * MiB - ((step * step * 2654435761) % (8 * MiB));
     const saved = Array.from({ length: layers }, () => id++);
-    if (step === steps - 10) lines.push('mark step');
+    if (step === marked) lines.push('mark step');
     for (const [layer, activation] of saved.entries()) {
       lines.push(`alloc 0 ${activation} ${bytes}`, `launch 0 ${layer},${activation} forward${step % 3} 300`);
       if (bytes < 20 * MiB) lines.push(`launch 0 ${activation} reduce 10`);
@@ -65,4 +65,11 @@ test('one plan serves sizes that never repeat, and beats paging on demand', asyn
   expect(planned).toMatchObject(smooth);
   expect(demand.faults).toBeGreaterThan(0);
   expect(mean(planned.repeatsMs)).toBeLessThan(mean(demand.repeatsMs));
+});
+
+test('a trace with no marks is timed by the steps that are found in it', async () => {
+  const { repeatsMs } = await replayPaged(changingTrace(30, NaN), { machine: 'h200', oversubscription: 0.5 });
+  // Its launches take 72 or 73 ms a step. One that is cut short at either end may count with its neighbour.
+  expect(mean(repeatsMs)).toBeGreaterThan(72);
+  expect(mean(repeatsMs)).toBeLessThan(80);
 });
