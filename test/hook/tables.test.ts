@@ -179,3 +179,30 @@ test('a copy may come from host memory that the CPU cannot read', () =>
   expectRight((g) => {
     g.cu.MemcpyAsync(g.old, g.mapped(2 * g.MiB, g.hostNode(0)), 64, g.on);
   }));
+
+test('a kernel is scanned at its first launch, though others of its family have only had plain data', async () => {
+  const mismatches = await boot(MACHINE).run(
+    ({ use, cu, alloc, replayKernel, MiB }) => {
+      use();
+      // A digit hides the word from the emulator, and leaves the family as it is.
+      const [direct, follow, arange] = [
+        'ampere_64_in0direct',
+        'ampere_32_indirect',
+        '_ZN2at6native6arange_publish',
+      ].map((name) => replayKernel(`${name}_huvm_replay`, { hidesErrors: true }));
+      const bytes = 4 * MiB;
+      const [block, ...others] = Array.from({ length: 13 }, () => alloc(bytes));
+      const churn = () => others.forEach((address) => direct.launch(0, 0, [address, bytes, 0, 9]));
+      direct.launch(0, 0, [block, bytes, 0, 1]);
+      for (let round = 0; round < 8; round++) churn();
+      const table = alloc(8);
+      arange.launch(0, 0, [table, 0, 0, 0], [block, 0, 0, 0]);
+      churn();
+      follow.launch(0, 0, [table, bytes, 1, 2]);
+      cu.CtxSynchronize();
+      return follow.mismatches();
+    },
+    { env: hooked() },
+  );
+  expect(mismatches).toBe(0);
+});

@@ -51,6 +51,15 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
       launch(quick, 0.02, ...entries, [workspace.address, 8, 7, 0]);
     } else if (quirks.countsIn) {
       launch(`${quick}_count`, 0.02, [counter.address, 8, 0, 1], ...entries);
+    } else if (quirks.relative) {
+      // Both are given the workspace, and only the late one writes there.
+      const isRelative = step >= 12;
+      launch(isRelative ? quirks.relative : quick, 0.02, ...entries, [
+        workspace.address,
+        8,
+        0,
+        isRelative ? launches : 0,
+      ]);
     } else {
       launch(quick, 0.02, ...entries);
     }
@@ -60,8 +69,20 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
     return mask ? [output, mask] : [output];
   }
 
+  /** A copy that writes every byte of its output, whose size is at first a multiple of 16. */
+  function clone(input, step) {
+    const output = tensor(BLOCK - PAGE + (step >= 12 ? 4 : 32));
+    cu.MemcpyDtoDAsync_v2(output.address, input.address, output.bytes, 0);
+    return [{ ...output, stamp: input.stamp, bytes: BLOCK - PAGE }];
+  }
+
   function forward(step) {
     const saved = [];
+    if (quirks.refills) {
+      const zeros = tensor(4096);
+      for (const name of ['_ZN2at6native4fill', quirks.refills]) launch(name, 0.01, writes(zeros, 5));
+      free(zeros);
+    }
     for (const weight of weights) {
       const [product, cast] = [tensor(), tensor(2 * MiB)];
       launch('slow', 0.08, writes(product), ...(saved.at(-1)?.slice(0, 1).map(reads) ?? []));
@@ -69,7 +90,8 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
       // This one is freed at once, so whatever is made from it needs scratch.
       const biased = tensor();
       launch('_ZN2at6native4bias', 0.01, writes(biased), reads(product), reads(cast));
-      saved.push([...normalize(biased, step), product]);
+      saved.push([...(quirks.clones ? clone : normalize)(biased, step), product]);
+      if (quirks.refills && step === 12 && saved.length === 10) launch(quirks.refills, 0.01, writes(saved.at(-1)[0]));
       free(cast, ...(quirks.keepsInputs ? [] : [biased]));
       if (quirks.keepsInputs) saved.at(-1).push(biased);
     }
@@ -86,7 +108,10 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
 
   function backward(saved, step, retains = false) {
     for (const [layer, tensors] of [...saved.entries()].reverse()) {
-      launch('back', 0.1, reads(weights[layer]), ...tensors.map(reads));
+      // It leaves other bytes in the frames for the next step's copies to find.
+      const gradients = quirks.clones ? [tensor()] : [];
+      launch('back', 0.1, reads(weights[layer]), ...tensors.map(reads), ...gradients.map((each) => writes(each)));
+      free(...gradients);
       if (!retains) free(...tensors);
       if (quirks.updatesInBackward && !retains) update(weights[layer], step);
     }

@@ -13,6 +13,8 @@ namespace {
 constexpr std::uint8_t kMaxAttempts = 4;
 constexpr Clock::duration kPatience = 1s;
 
+std::uint32_t codeOf(const Launch& launch) { return launch.familyCode != 0 ? launch.familyCode : launch.code; }
+
 }  // namespace
 
 template <typename Predicate>
@@ -30,8 +32,9 @@ bool Trials::concealAll(const Ticket& ticket, const Predicate& matches) {
 
 void Trials::beginIfDue(const Launch& launch, Ticket& ticket, Lock& lock) {
   if (!launch.followsPointers || launch.namesAll || launch.mayWait) return;
-  if (launch.code >= attempts_.size()) attempts_.resize(launch.code + 1);
-  if (!config().check && (!pager_.hasBeenShort() || launch.isBlind || attempts_[launch.code] >= kMaxAttempts)) return;
+  if (codeOf(launch) >= attempts_.size()) attempts_.resize(codeOf(launch) + 1);
+  if (!config().check && (!pager_.hasBeenShort() || launch.isBlind || attempts_[codeOf(launch)] >= kMaxAttempts))
+    return;
   // A collective here may be waiting for another device's next launch.
   const Fences work = Stream::jobWork(card_.context);
   launch.stream->context() == card_.context ? await(work, lock) : work.awaitFor(kPatience, lock);
@@ -55,8 +58,8 @@ void Trials::concealExposed(const Launch& launch, Ticket& ticket) {
 
 void Trials::end(const Launch& launch, const Ticket& ticket, bool hasRun) {
   --ongoing_;
-  if (launch.code >= attempts_.size()) return;
-  std::uint8_t& attempts = attempts_[launch.code];
+  if (codeOf(launch) >= attempts_.size()) return;
+  std::uint8_t& attempts = attempts_[codeOf(launch)];
   const bool passed = hasRun && ticket.mappingsAtTrial == ranges_.mappings();
   attempts = passed ? kMaxAttempts : std::min<int>(attempts + 1, kMaxAttempts);
 }

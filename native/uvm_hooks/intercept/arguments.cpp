@@ -33,6 +33,7 @@ Launch launchOf(Kernel kernel) {
   launch.name = &kernel.kind->name;
   launch.contents = &kernel.kind->contents;
   launch.code = kernel.code;
+  launch.familyCode = kernel.kind->familyCode;
   launch.followsPointers = kernel.kind->followsPointers;
   launch.isCollective = kernel.kind->isCollective;
   launch.mayWait = kernel.kind->mayWait;

@@ -27,7 +27,6 @@ struct Catalogue {
   std::map<std::tuple<std::string, bool, std::vector<std::size_t>>, Kind> kinds;
   std::map<std::set<std::uint32_t>, Kind> graphKinds;
   std::map<std::set<std::uint32_t>, std::uint32_t> graphCodes;
-  std::map<std::uint32_t, std::uint32_t> familyCodes;
   std::set<const void*> statelessModules;
   std::uint32_t lastCode = 0;
 
@@ -37,12 +36,10 @@ struct Catalogue {
   Kernel add(Kind kind) {
     kind.id = nextId();
     const std::optional<std::string> family = familyOf(kind.name);
-    const Kind& known =
-        kinds.try_emplace({family.value_or(kind.name), kind.readable, kind.parameterBytes}, kind).first->second;
-    if (!family) return {&known, ++lastCode};
-    std::uint32_t& code = familyCodes[known.id];
-    if (code == 0) code = ++lastCode;
-    return {&known, code};
+    const std::uint32_t code = ++lastCode;
+    if (family) kind.familyCode = code;
+    return {&kinds.try_emplace({family.value_or(kind.name), kind.readable, kind.parameterBytes}, kind).first->second,
+            code};
   }
 };
 

@@ -27,12 +27,13 @@ struct Kind {
   bool mayWait = false;
   /// As far as its name says.
   Form form = Form::kernel;
+  /// The kernels of a family (intercept/names.h) are of one kind. This is the code of the first, or else 0.
+  std::uint32_t familyCode = 0;
   /// For a graph: its kernels, for a message.
   std::string contents{};
 };
 
-/// A compiler at run time gives one name to many kernels, so each that is loaded has a `code` of its own. But the
-/// kernels of one family (intercept/names.h) are of one kind, and have one code.
+/// A compiler at run time gives one name to many kernels, so each that is loaded has a `code` of its own.
 struct Kernel {
   const Kind* kind;
   std::uint32_t code;

@@ -64,6 +64,8 @@ struct Launch {
   const std::string* contents = nullptr;
   /// Tells apart even kernels of one kind. What has been learnt of a kernel goes by this.
   std::uint32_t code = 0;
+  /// Unless it is 0, launches that have the same share one trial, and nothing else.
+  std::uint32_t familyCode = 0;
   Form form = Form::opaque;
   /// For an elementwise kernel, how many elements it writes. For a transfer, how many bytes.
   std::size_t elements = 0;

@@ -117,7 +117,7 @@ Guide::Ops Guide::launching(std::uint32_t kernel, std::uint64_t oldest) {
 }
 
 const Plan::Errands* Guide::errandsRemaking(const Block& block, std::size_t slot) const {
-  return slot < slots_.size() && blockIn(slot) == &block ? remakers_[slot] : nullptr;
+  return current_ && slot < slots_.size() && blockIn(slot) == &block ? remakers_[slot] : nullptr;
 }
 
 Block* Guide::blockIn(std::size_t slot) const { return slots_[slot] != nullptr ? slots_[slot]->block() : nullptr; }

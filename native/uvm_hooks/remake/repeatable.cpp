@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/driver.h"
+#include "transfer/checksums.h"
 #include "transfer/memory.h"
 
 namespace huvm {
@@ -20,8 +21,10 @@ void findWorkspaces(const Launch& launch, std::vector<Operand>& operands) {
 std::uint8_t fillOf(const Launch& launch, const Operand& operand) {
   constexpr std::size_t kMostElementBytes = 16;
   if (!operand.vessel->isFresh || !operand.vessel->block) return 0;
-  if (launch.form == Form::normKernel) return 1;
   const std::size_t bytes = operand.vessel->extent.bytes;
+  // No launch fills the few bytes beyond a block that its checksum may cover.
+  if (Checksums::covered(operand.vessel->extent).bytes != bytes) return 0;
+  if (launch.form == Form::normKernel) return 1;
   if (launch.elements == 0 || bytes % launch.elements != 0) return 0;
   const std::size_t each = bytes / launch.elements;
   return std::has_single_bit(each) && each <= kMostElementBytes ? each : 0;

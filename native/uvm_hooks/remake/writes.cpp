@@ -74,6 +74,10 @@ bool Writes::judge(const Launch& launch, std::vector<Operand>& operands) {
     operand.isWritten = use != Use::read || !isLearnt || isDoubtful || operand.isIndirect;
     operand.isLikelyWritten = use == Use::written || isInPlace;
   }
+  // An elementwise kernel always has an output, even if it has so far written the bytes that were there.
+  if (launch.form == Form::elementwiseKernel && std::ranges::none_of(operands, &Operand::isWritten)) {
+    for (Operand& operand : operands) operand.isWritten = true;
+  }
   return isLearnt && known.suspicions == 0;
 }
 
