@@ -18,13 +18,17 @@ const COLOURS: Record<string, string> = {
   'demand-peer': '#1f77b4',
   'one-stage': '#7b5ea7',
   full: '#2a9d5c',
-  // Its mixture would be too near that of the host alone without remaking.
-  'full, remaking, host alone': '#e8590c',
+  // Its mixture would be too near that of `full, host alone`.
+  'full, no remaking, host alone': '#e8590c',
   save_on_cpu: '#8c564b',
   checkpointing: '#c45baa',
 };
 /** Each setting mixes its own tint into the policy's colour. */
-const TINTS: Record<string, string> = { 'allocator keep': '#101010', remaking: '#00d0ff', 'host alone': '#ffb000' };
+const TINTS: Record<string, string> = {
+  'allocator keep': '#101010',
+  'no remaking': '#00d0ff',
+  'host alone': '#ffb000',
+};
 const TINT_SHARE = 0.6;
 
 function colourOf(variant: string): string {

@@ -11,7 +11,7 @@ import { version } from '../version.js';
 import { type Card, findCard, findNeighbours } from './card.js';
 import { cleanUpOnSignals } from './child.js';
 import { withProgress } from './progress.js';
-import { type Findings, formatReport, type Report, type Rival, RIVALS } from './results.js';
+import { type Findings, formatReport, type Report, type Rival, RIVALS, usualRecompute } from './results.js';
 import { runVariants, type Variant } from './runner.js';
 import { loadScenario, runScenario } from './scenario.js';
 import type { Observers } from './schedule.js';
@@ -83,7 +83,7 @@ function hostAloneOptions({ donorGpus = [] }: Site, options: BenchOptions): Benc
 
 function variantsFor(site: Site, options: BenchOptions): Variant[] {
   const { loopbackPeer } = options;
-  const recomputesOf = (policy: Policy) => (policy === 'full' && options.recompute) || (['off'] as const);
+  const recomputesOf = (policy: Policy) => (policy === 'full' && options.recompute) || [usualRecompute(policy)];
   const variants = budgetsOf(options).flatMap((budget) =>
     (options.allocator ?? ['auto']).flatMap((allocator) =>
       policiesOf(options).flatMap((policy) =>

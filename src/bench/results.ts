@@ -56,12 +56,15 @@ export interface Report extends Findings {
   hostRate: number;
 }
 
+/** The lesser policies never remake. */
+export const usualRecompute = (policy: string): Result['recompute'] => (policy === 'full' ? 'auto' : 'off');
+
 export const variantOf = ({
   policy,
   allocator,
   recompute,
 }: Pick<Result, 'policy' | 'allocator' | 'recompute'>): string =>
-  `${policy}${allocator === 'keep' ? ', allocator keep' : ''}${recompute === 'auto' ? ', remaking' : ''}`;
+  `${policy}${allocator === 'keep' ? ', allocator keep' : ''}${recompute === usualRecompute(policy) ? '' : ', no remaking'}`;
 
 export const ratioText = (ratio: number): string => `${Number(ratio.toFixed(2))}x`;
 

@@ -8,7 +8,7 @@ import { gpuId, readJsonFile, size } from '../json-file.js';
 import { findGpu } from '../peer/topology.js';
 import type { Policy } from '../protocol/policy.js';
 import { type Card, findCard, listGpus } from './card.js';
-import type { Findings } from './results.js';
+import { type Findings, usualRecompute } from './results.js';
 import { budgetFor, measureNative, resultOf } from './runner.js';
 import { type Observers, Schedule } from './schedule.js';
 import { type Site, Testbed } from './testbed.js';
@@ -105,7 +105,7 @@ export async function runScenario(
         return workload.measure(testbed, {
           ...setting,
           ...onItsGpu(index),
-          hook: { gpuMemory, policy, recompute: 'off' },
+          hook: { gpuMemory, policy, recompute: usualRecompute(policy) },
           sharedClock,
         });
       });
@@ -118,7 +118,7 @@ export async function runScenario(
       if (!measurement || nativeMs === undefined) return [];
       const budgetBytes = gpuMemory ?? freeBytes;
       return [
-        resultOf(workload, { policy, allocator: 'auto', recompute: 'off' }, measurement, {
+        resultOf(workload, { policy, allocator: 'auto', recompute: usualRecompute(policy) }, measurement, {
           budgetBytes,
           nativeMs,
           hostRate,

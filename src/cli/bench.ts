@@ -72,7 +72,7 @@ export function addBenchCommand(program: Command): void {
     .option('--allocator <names>', 'auto, keep or both (default: auto)', list(oneOf(['auto', 'keep'])))
     .option(
       '--recompute <names>',
-      'auto, off or both, for the policy full (default: off)',
+      'auto, off or both, for the policy full (default: auto)',
       list(oneOf(['auto', 'off'])),
     )
     .option(

@@ -46,7 +46,7 @@ program
   .option('--donor-gpus <ids>', 'GPUs that may lend although the job cannot see them, or none', gpuIds)
   .option('--no-borrow', 'borrow from no GPU at all, and page to the host alone')
   .addOption(
-    new Option('--recompute <when>', 'drop blocks and make them again, where that is faster (default: off)').choices([
+    new Option('--recompute <when>', 'drop blocks and make them again, where that is faster (default: auto)').choices([
       'auto',
       'off',
     ]),

@@ -57,12 +57,15 @@ class Launches {
       if (event.type === 'free') this.lasting.delete(event.id);
     });
     const sizes = new Map<number, number>();
+    let before = [0, 0];
     let [passingBytes, leastBytes, liveBlocks, madeBlocks] = [0, 0, 0, 0];
     events.forEach((event, index) => {
       if (event.type === 'launch') {
         this.indexes.push(index);
         const named = event.names.reduce((hash, id) => (this.lasting.has(id) ? mix(hash, id + 1) : hash), 0);
-        this.tokens.push(named || mix(-1, event.kernel));
+        // Two tokens are equal only after the same two others, or a random order would pass for a repetition.
+        this.tokens.push(named === 0 ? mix(-1, event.kernel) : before.reduce(mix, named));
+        if (named !== 0) before = [before[1], named];
         this.passingBytes.push(passingBytes);
         this.leastBytes.push(leastBytes);
         leastBytes = passingBytes;

@@ -39,7 +39,7 @@ test('what --record writes of a paging job, bench replays, with the stalls left 
 test('a recording says what its launches write, and bench shows what remaking gains with it', async () => {
   const [recorded, timeline] = [scratchFile('job.trace'), scratchFile('job.json')];
   const job = replayerCommand(remakableTrace());
-  const command = [...HUVM, 'run', '--recompute', 'auto', '--record', recorded, '--', ...job];
+  const command = [...HUVM, 'run', '--record', recorded, '--', ...job];
   expect((await runBesideDaemon({ command })).failure).toBeUndefined();
   const flags = ['--policy', 'full', '--recompute', 'auto,off', '--oversubscription', '2', '--timeline', timeline];
   const [auto, off] = bench('--emulate', 'h200', '--trace', recorded, ...flags).results;
@@ -47,7 +47,7 @@ test('a recording says what its launches write, and bench shows what remaking ga
   expect(off).toMatchObject({ recompute: 'off', verified: true, remadeBytes: 0, reruns: 0 });
   expect(auto.reruns).toBe((2 * auto.remadeBytes) / (64 * MiB));
   expect(auto.stepMs).toBeLessThan(0.75 * off.stepMs);
-  expect(readFileSync(timeline.replace('job.json', 'job.job-full-remaking-2x.json'), 'utf8')).toContain('"remaking"');
+  expect(readFileSync(timeline.replace('job.json', 'job.job-full-2x.json'), 'utf8')).toContain('"remaking"');
 });
 
 test('a job that is killed still leaves a trace', async () => {

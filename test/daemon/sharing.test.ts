@@ -53,7 +53,8 @@ test('the processes of a job share its budget, and are suspended and resumed tog
   expect(run([HUVM, 'suspend', 'ranks'])).toMatchObject({ status: 0, stderr: '' });
   await eventually(async () => {
     const { gpus } = await status();
-    expect([gpus[0].freeBytes / MiB, gpus[1].freeBytes / MiB]).toEqual([256 - 2 * 6, 256]);
+    // Each keeps its context of 6 MiB, and 1 MiB of seals.
+    expect([gpus[0].freeBytes / MiB, gpus[1].freeBytes / MiB]).toEqual([256 - 2 * 7, 256]);
   });
   expect(run([HUVM, 'status']).stdout.match(/^ranks +suspended/gm)).toHaveLength(2);
   const grown = ranks[0].hold(100);

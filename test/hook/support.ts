@@ -37,7 +37,6 @@ export const hooked = (more: Record<string, string> = {}) => ({
   HUVM_SOCKET: scratchFile('nobody.sock'),
   HUVM_GPU_MEMORY: '32m',
   HUVM_HOST_MEMORY: '256m',
-  HUVM_RECOMPUTE: 'auto',
   ...sanitized,
   ...more,
 });

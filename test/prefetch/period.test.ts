@@ -48,6 +48,14 @@ test('one kernel that takes turns among buffers repeats with the buffers', () =>
   expect(lengthOf(findPeriod(job.events))).toBe(14);
 });
 
+test('launches in a random order have no period', () => {
+  const job = new Job();
+  const buffers = job.weights(16);
+  for (let seed = 1, left = 6000; left > 0; left--)
+    job.launch(1, buffers[(seed = (seed * 48271) % (2 ** 31 - 1)) % 16]);
+  expect(findStepStarts(job.events)).toEqual([]);
+});
+
 test('a job that only piles up blocks has no period', () => {
   const job = new Job();
   for (let round = 0; round < 50; round++) job.launch(1, job.alloc(4 * MiB));

@@ -126,9 +126,9 @@ test('what the job maps itself is used in place', async () => {
 
 test('remaking takes the time', async () => {
   const { replay } = await machineFor(remakableTrace(24, 400), ONE_CARD);
-  const slow = replay('--gpu-memory 1650m --recompute auto');
+  const slow = replay('--gpu-memory 1650m');
   expect(slow.stderr).toMatch(/: it spends \d+% of its time remaking blocks/);
-  expect(replay(`${slow.remedy(/--gpu-memory \S+/)} --recompute auto`).speed).toBeGreaterThan(slow.speed + 0.04);
+  expect(replay(`${slow.remedy(/--gpu-memory \S+/)}`).speed).toBeGreaterThan(slow.speed + 0.04);
 });
 
 test('a neighbour holds the card, until it is suspended', async () => {

@@ -92,7 +92,7 @@ Config read() {
   if (mode != "paged" && mode != "check" && mode != "in-place") refuse("HUVM_MODE", "paged, check or in-place");
   result.check = mode == "check";
   result.inPlace = mode == "in-place";
-  const std::string recompute = variable("HUVM_RECOMPUTE", "off");
+  const std::string recompute = variable("HUVM_RECOMPUTE", "auto");
   if (recompute != "auto" && recompute != "off") refuse("HUVM_RECOMPUTE", "auto or off");
   const bool isFull = result.policy.empty() || result.policy == "full" || result.policy == "no-borrow";
   result.recompute = recompute == "auto" && mode == "paged" && isFull;
