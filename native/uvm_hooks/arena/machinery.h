@@ -23,8 +23,9 @@ struct Machinery {
   const Card card;
   Ledger ledger{card};
   Journal journal;
-  Stopwatch stopwatch{card.context, journal};
-  Meter meter{journal.counters};
+  Timer timer;
+  Stopwatch stopwatch{card.context, journal, timer};
+  Meter meter{journal.counters, timer};
   Checksums checksums{card.context};
   Seals seals{checksums};
   Tiers tiers{card, ledger, journal, stopwatch, seals};

@@ -34,9 +34,9 @@ bool Steward::tidy(Time now) {
   Suspension& suspension = parts_.suspension;
   const Counters& counters = parts_.journal.counters;
   if (suspension.isHeld() && parts_.tiers.isDead()) suspension.abandon();
-  parts_.stopwatch.harvest();
+  parts_.timer.harvest();
+  parts_.meter.adapt();
   parts_.holds.release();
-  parts_.meter.harvest();
   parts_.leases.tidy(now);
   parts_.tiers.tidy(now);
   parts_.pager.tidy();

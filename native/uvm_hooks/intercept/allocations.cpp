@@ -44,6 +44,7 @@ CUresult allocatePitch(Call call, CUdeviceptr* address, std::size_t* pitch, std:
   std::size_t bytes = 0;
   const bool valid = pitch != nullptr && (elementBytes == 4 || elementBytes == 8 || elementBytes == 16);
   if (!valid || __builtin_mul_overflow(roundUp(width, kPitchAlignment), height, &bytes)) return call();
+  if (bytes < config().unpagedBelow) return withRoom(call);
   *pitch = roundUp(width, kPitchAlignment);
   return allocate(call, address, bytes, nullptr);
 }

@@ -1,12 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <random>
-#include <vector>
 
 #include "protocol/journal.h"
-#include "transfer/stream.h"
+#include "transfer/timer.h"
 
 namespace huvm {
 
@@ -23,7 +21,7 @@ class Meter {
     std::uint64_t odds = 0;
   };
 
-  explicit Meter(Counters& counters) : counters_(counters) {}
+  Meter(Counters& counters, Timer& timer) : counters_(counters), timer_(timer) {}
 
   /// The stream must be of the context that the meter is for. An occasion that is not likely to take time is seldom
   /// timed.
@@ -31,32 +29,24 @@ class Meter {
   /// `share` of the time since `start` goes to `counter`. Two events are never quite at the same time, so it must be 0
   /// for an occasion that had no reason to take time.
   void stop(Start start, const Stream& stream, Counter counter, double share = 1);
-  /// Adds what has become known to the counters.
-  void harvest();
+  /// Sets the size of the sample by what has been harvested since the last call.
+  void adapt();
 
  private:
-  struct Span {
-    CUcontext context;
-    CUevent start;
-    /// The same as `start` if the span has no weight, and only shows the time.
-    CUevent end;
-    Counter counter;
-    double weight;
-  };
-
-  CUevent record(const Stream& stream);
-  void adapt(double elapsedNs, double lostNs);
+  void count(Timer::Span& span, Counter counter, double weight);
 
   Counters& counters_;
+  Timer& timer_;
   double odds_ = 1;
   /// Of late: how many likely occasions there have been, and how many of them the job could afford to have timed.
   double occasions_ = 0;
   double affordable_ = 0;
+  /// Since the last `adapt`.
+  double elapsedNs_ = 0;
+  double lostNs_ = 0;
   /// The latest event that `Counters::timedNs` reaches to.
   CUevent latest_ = nullptr;
   std::minstd_rand random_;
-  std::deque<Span> spans_;
-  std::vector<CUevent> spare_;
 };
 
 }  // namespace huvm
