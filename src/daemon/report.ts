@@ -47,6 +47,7 @@ function contextOf(lender: Lender, tenant: Tenant): ContextStatus {
     remakeNs: stats.remakeNs,
     timedNs: stats.timedNs,
     inPlaceNs: stats.inPlaceNs,
+    overheadNs: stats.overheadNs,
     inPlaceLaunchBytes: stats.inPlaceLaunchBytes,
     inPlaceBlockBytes: stats.inPlaceBlockBytes,
     fixedHostBytes: stats.fixedHostBytes,

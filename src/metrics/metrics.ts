@@ -117,6 +117,11 @@ export const CONTEXT_METRICS: Metric<ContextStatus & { uid: number }>[] = [
     (job) => job.inPlaceNs / 1e9,
   ),
   single(
+    'huvm_job_overhead_seconds_total',
+    "The hook's work on the CPU that kept the GPU waiting, sampled.",
+    (job) => job.overheadNs / 1e9,
+  ),
+  single(
     'huvm_job_timed_seconds_total',
     "The time on the GPU's clock that the job's sampled times are a part of.",
     (job) => job.timedNs / 1e9,

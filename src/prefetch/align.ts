@@ -7,19 +7,29 @@ const diff = sequences as unknown as typeof sequences.default;
 
 /** An allocation or a launch, as far as it takes to know it again in another period. */
 export type Likeness =
-  | { type: 'launch'; kernel: number; anchor: number }
-  /** For how many launches it lived, if it has been freed. Its size says little. */
-  | { type: 'alloc'; life?: number };
+  | ({ type: 'launch' } & Call)
+  /** `life` is for how many launches it lived, if it has been freed. `maker` is the first launch that named it. */
+  | { type: 'alloc'; bytes: number; life?: number; maker?: Call };
+
+export interface Call {
+  kernel: number;
+  anchor: number;
+}
 
 /** Lives below this many launches are all short. */
 const SHORT_LIFE = 8;
+/** Allocations whose sizes differ by more than this factor are the same only if their makers are. */
+const LIKE_SIZE = 3;
+
+/** A library picks its kernel by the sizes, so the anchor says more. */
+const isSameCall = (one: Call, other: Call): boolean =>
+  one.anchor === other.anchor && (one.anchor !== 0 || one.kernel === other.kernel);
 
 function isSame(one: Likeness, other: Likeness): boolean {
-  if (one.type === 'launch') {
-    // A library picks its kernel by the sizes, so the anchor says more.
-    return other.type === 'launch' && one.anchor === other.anchor && (one.anchor !== 0 || one.kernel === other.kernel);
-  }
+  if (one.type === 'launch') return other.type === 'launch' && isSameCall(one, other);
   if (other.type === 'launch') return false;
+  const isLikeSize = Math.max(one.bytes, other.bytes) <= LIKE_SIZE * Math.min(one.bytes, other.bytes);
+  if (!isLikeSize && one.maker && other.maker && !isSameCall(one.maker, other.maker)) return false;
   if (one.life === undefined || other.life === undefined) return true;
   return Math.max(one.life, other.life) <= 2 * Math.min(one.life, other.life) + SHORT_LIFE;
 }

@@ -1,6 +1,6 @@
 // Picks the periods that a plan is to learn from, and merges them.
 import { sum } from '../sum.js';
-import { align } from './align.js';
+import { align, type Call } from './align.js';
 import type { SeenEvent, SeenLaunch } from './history.js';
 import type { Period } from './period.js';
 
@@ -17,6 +17,7 @@ export interface SeenAllocation extends Moment {
   bytes: number;
   offset: number;
   life?: number;
+  maker?: Call;
   /** What came last before its free. */
   freedAfter?: Moment;
 }
@@ -80,6 +81,7 @@ function findAllocations(
       period: -1,
       place: -1,
       life: undefined,
+      maker: undefined,
       freedAfter: undefined,
     });
     births.set(id, launches);
@@ -110,7 +112,10 @@ export function mergePeriods(events: readonly SeenEvent[], found: Period): Sight
     for (const event of events.slice(bounds[period], bounds[period + 1])) {
       if (event.type === 'launch') {
         const anchor = event.names.find((id) => persistent.has(id)) ?? 0;
-        seen.push({ type: 'launch', kernel: event.kernel, anchor, launch: event, period, place: -1 });
+        const use: SeenUse = { type: 'launch', kernel: event.kernel, anchor, launch: event, period, place: -1 };
+        for (const made of event.names.map((id) => allocations.get(id)))
+          if (made?.period === period) made.maker ??= use;
+        seen.push(use);
         continue;
       }
       const allocation = allocations.get(event.id);

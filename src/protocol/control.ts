@@ -82,7 +82,7 @@ export interface JobStatus extends Partial<Pod> {
   contexts: ContextStatus[];
 }
 
-export type Cause = 'none' | 'link' | 'no-peers' | 'no-plan' | 'in-place' | 'remaking' | 'neighbour';
+export type Cause = 'none' | 'link' | 'no-peers' | 'no-plan' | 'in-place' | 'remaking' | 'overhead' | 'neighbour';
 
 /** What huvm has cost over the last 10 s or so of work. */
 export interface Verdict {

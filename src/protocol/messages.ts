@@ -99,6 +99,8 @@ export interface Stats {
   timedNs: number;
   /** What launches have lost by using host memory in place. It is estimated from a sample. */
   inPlaceNs: number;
+  /** The hook's work on the CPU while the GPU had little or nothing queued. */
+  overheadNs: number;
   /** The most that such a launch has named, and the largest block that has been used so. */
   inPlaceLaunchBytes: number;
   inPlaceBlockBytes: number;
@@ -180,6 +182,7 @@ function readHookMessage(reader: Reader): HookMessage {
         remakeNs: next(),
         timedNs: next(),
         inPlaceNs: next(),
+        overheadNs: next(),
         inPlaceLaunchBytes: next(),
         inPlaceBlockBytes: next(),
         fixedHostBytes: next(),

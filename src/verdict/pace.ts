@@ -1,5 +1,6 @@
 // What has become of a context's time of late. Times are on its GPU's clock, which on an emulated machine is emulated.
 import type { Stats } from '../protocol/messages.js';
+import { sum } from '../sum.js';
 
 /** The hook only samples its losses, so they are judged over this long. */
 const WINDOW_NS = 10e9;
@@ -18,7 +19,7 @@ export interface Window {
   /** The estimated share of native speed: the share of the time that is not lost. */
   speed: number;
   /** Shares of the time. */
-  lost: { waiting: number; inPlace: number; remaking: number };
+  lost: { waiting: number; inPlace: number; remaking: number; overhead: number };
   /** Bytes a second, in both directions together. `hostRate` includes what took a donor's link. */
   hostRate: number;
   peerRate: number;
@@ -32,14 +33,15 @@ const MOST_LOST = 0.99;
 function windowBetween(from: Stats, to: Stats): Window {
   const ns = to.timedNs - from.timedNs;
   const growth = (read: (stats: Stats) => number): number => Math.max(0, read(to) - read(from));
-  const [waiting, inPlace, remaking] = (['stallNs', 'inPlaceNs', 'remakeNs'] as const).map((counter) =>
+  const losses = (['stallNs', 'inPlaceNs', 'remakeNs', 'overheadNs'] as const).map((counter) =>
     growth((stats) => stats[counter]),
   );
   // Streams that lose time at once each count, so the losses can add up to more than all.
-  const whole = Math.max(ns, (waiting + inPlace + remaking) / MOST_LOST);
+  const whole = Math.max(ns, sum(losses, Number) / MOST_LOST);
+  const [waiting, inPlace, remaking, overhead] = losses.map((lost) => lost / whole);
   return {
-    speed: 1 - (waiting + inPlace + remaking) / whole,
-    lost: { waiting: waiting / whole, inPlace: inPlace / whole, remaking: remaking / whole },
+    speed: 1 - sum(losses, Number) / whole,
+    lost: { waiting, inPlace, remaking, overhead },
     hostRate: growth(({ bytes }) => bytes.toHost + bytes.fromHost) / (ns / 1e9),
     peerRate: growth(({ bytes }) => bytes.toPeer + bytes.fromPeer) / (ns / 1e9),
     mostlyFaults: growth(({ faults }) => faults) > growth(({ prefetches }) => prefetches),

@@ -111,6 +111,10 @@ function mainLoss(situation: Situation): Finding {
   const most = Math.max(...Object.values(lost));
   if (lost.inPlace === most) return { cause: 'in-place', ...inPlace(situation) };
   if (lost.waiting === most) return waiting(situation);
+  if (lost.overhead === most) {
+    const reason = "its kernels are so short that the GPU waits for huvm's work on each launch";
+    return { cause: 'overhead', reason, remedy: memoryRemedy(situation) };
+  }
   return {
     cause: 'remaking',
     reason: `it spends ${percent(lost.remaking)} of its time remaking blocks`,

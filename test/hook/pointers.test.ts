@@ -1,6 +1,8 @@
 // Kernels that reach a block through a pointer in memory, on a budget of 32 MiB.
 import { describe, expect, test } from 'vitest';
+import { listenForHooks } from '../../src/trace/recording.js';
 import { boot } from '../emulator/machine.js';
+import { scratchFile } from '../support/replays.js';
 import { hooked, MACHINE, standIn } from './support.js';
 
 /** Stamps a block, gets its address into a table in the way that `way` says, and later has a kernel follow that. */
@@ -262,4 +264,26 @@ test('no block lies where a small number beside half of an old address would nam
   const roundOf = (address) => Math.floor(address / 2 ** 32);
   expect(new Set(addresses.map(([address]) => roundOf(address))).size).toBeGreaterThan(1);
   for (const [address, bytes] of addresses) expect(roundOf(address - 2 ** 24)).toBe(roundOf(address + bytes));
+});
+
+test.each([
+  ['_ZN2at6native18elementwise_kernel', 64, 0],
+  ['_ZN2at6native18elementwise_kernel', 0, 1],
+  ['_ZN2at6native13reduce_kernel', 64, 1],
+])('a word of %s that once pointed at nothing, and now %i bytes into a block, names %i', async (name, into, named) => {
+  const recorder = scratchFile('recorder');
+  let records = [];
+  const close = await listenForHooks(recorder, (recording) => (records = recording.records));
+  await boot(MACHINE).run(
+    ({ use, alloc, replayKernel, MiB }, { name, into }) => {
+      use();
+      const [plain, kernel] = [replayKernel(), replayKernel(`${name}_huvm_replay`)];
+      const blocks = Array.from({ length: 12 }, () => alloc(4 * MiB));
+      for (const block of blocks) plain.launch(0, 0, [block, 4 * MiB, 0, 1]);
+      for (const word of [blocks[0] + 2 ** 36, blocks[0] + into]) kernel.launch(0, 0, [word, 0, 0, 0]);
+    },
+    { env: hooked({ HUVM_RECORDER: recorder }), input: { name, into } },
+  );
+  await close();
+  expect(records.findLast(({ type }) => type === 'launch').names).toHaveLength(named);
 });

@@ -131,6 +131,19 @@ test('remaking takes the time', async () => {
   expect(replay(`${slow.remedy(/--gpu-memory \S+/)}`).speed).toBeGreaterThan(slow.speed + 0.04);
 });
 
+test("the GPU waits for the hook's own work", async () => {
+  const blocks = Array.from({ length: 40 }, (_, id) => `alloc 0 ${id} ${2 * MiB}`);
+  const fills = blocks.map((_, id) => `launch 0 ${id} fill 1`);
+  const trace = repeating([...blocks, ...fills], Array(8000).fill('launch 0 0,1,2,3,4,5,6,7 tiny 0.1'));
+  const { run } = await machineFor(trace, ONE_CARD);
+  // The CPU's time is real, so this runs out of lockstep, and has no emulated speed to hold the estimate against.
+  const replay = (flags) =>
+    run([HUVM, 'run', ...flags.split(' '), '--', ...replayerCommand(trace, '--repeats=20')]).stderr;
+  const stderr = replay('--gpu-memory 64m');
+  expect(stderr).toContain("the GPU waits for huvm's work on each launch");
+  expect(replay(/--gpu-memory \S+/.exec(stderr)![0])).toBe('');
+});
+
 test('a neighbour holds the card, until it is suspended', async () => {
   const { replay, job, run } = await machineFor(smallTrace(), {
     gpus: [{ memory: '1152m', hostRate: '25GB' }],

@@ -9,6 +9,7 @@ function job() {
     timedNs: 0,
     stallNs: 0,
     inPlaceNs: 0,
+    overheadNs: 0,
     remakeNs: 0,
     launches: 0,
     faults: 0,

@@ -17,6 +17,7 @@ constexpr std::uint64_t kCallsBetweenMarks = 16;
 }  // namespace
 
 const Allocation& Arena::allocate(std::size_t bytes, Stream* stream, CUmemoryPool pool, Lock& lock) {
+  const Overhead::Chore chore(parts_.overhead, parts_.pager.hasEvicted());
   prepare(lock);
   const Meter::Start stall = startStall(stream);
   adoptPlanIfDue(lock);
@@ -63,6 +64,7 @@ Arena::FixedId Arena::allocateFixed(std::size_t bytes, bool needsCard) {
 
 void Arena::free(const Allocation& allocation, Stream* stream) {
   assertLocked();
+  const Overhead::Chore chore(parts_.overhead, parts_.pager.hasEvicted());
   const Fences lastUse = stream != nullptr ? Fences(stream->advance()) : Fences();
   if (Block* block = allocation.block.get()) {
     Ranges::noteUse(block->range, lastUse);
@@ -93,6 +95,7 @@ Ticket Arena::issueTicket(const Launch& launch) {
 }
 
 void Arena::begin(const Launch& launch, Ticket& ticket, Lock& lock) {
+  const Overhead::Chore chore(parts_.overhead, parts_.pager.hasEvicted());
   Stream& stream = *launch.stream;
   const bool isLocal = stream.context() == parts_.card.context;
   prepare(lock);
@@ -184,11 +187,13 @@ void Arena::putOnTrial(const Launch& launch, Ticket& ticket, Lock& lock) {
 }
 
 void Arena::finish(const Launch& launch, Ticket& ticket, bool isEnqueued, Lock& lock) {
+  const Overhead::Chore chore(parts_.overhead, parts_.pager.hasEvicted());
   Stream& stream = *launch.stream;
   Holds& holds = parts_.holds;
   try {
     parts_.stopwatch.stopLaunch(ticket.start, stream, ticket.serial);
     parts_.meter.stop(ticket.inPlaceStart, stream, &Counters::inPlaceNs, ticket.lostShare);
+    if (stream.context() == parts_.card.context) parts_.overhead.launched(stream);
   } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): a time is lost, and the bookings must still end
   }
   parts_.remaker.finish(launch, ticket, isEnqueued, lock);
@@ -255,6 +260,7 @@ void Arena::adoptPlanIfDue(Lock& lock) {
   std::unordered_map<std::uint64_t, Block*> blocks;
   parts_.allocations.forEach([&](const Allocation& allocation) { blocks[allocation.id] = allocation.block.get(); });
   parts_.guide.adopt([&](std::uint64_t id) { return blocks[id]; }, lock);
+  parts_.meter.forgetPast();
 }
 
 void Arena::keepRoom(Stream* stream) {

@@ -8,6 +8,7 @@
 #include "paging/suspension.h"
 #include "plan/guide.h"
 #include "remake/remaker.h"
+#include "transfer/overhead.h"
 
 namespace huvm {
 
@@ -26,6 +27,7 @@ struct Machinery {
   Timer timer;
   Stopwatch stopwatch{card.context, journal, timer};
   Meter meter{journal.counters, timer};
+  Overhead overhead{journal.counters, timer};
   Checksums checksums{card.context};
   Seals seals{checksums};
   Tiers tiers{card, ledger, journal, stopwatch, seals};

@@ -58,6 +58,7 @@ struct Counters : Traffic {
   std::uint64_t reruns = 0;
   std::uint64_t remakeNs = 0;
   std::uint64_t inPlaceNs = 0;
+  std::uint64_t overheadNs = 0;
   std::uint64_t timedNs = 0;
   std::uint64_t inPlaceLaunchBytes = 0;
   std::uint64_t inPlaceBlockBytes = 0;

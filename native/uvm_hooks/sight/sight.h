@@ -6,6 +6,7 @@
 
 #include "sight/buffers.h"
 #include "sight/habits.h"
+#include "sight/litter.h"
 #include "sight/outside.h"
 
 namespace huvm {
@@ -79,6 +80,7 @@ class Sight {
   std::atomic<bool> open_ = false;
   Buffers buffers_;
   Habits habits_;
+  Litter litter_;
   Outside outside_;
 };
 

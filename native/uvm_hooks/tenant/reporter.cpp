@@ -88,7 +88,8 @@ std::string Reporter::encode(const Status& status) {
   writer.number(status.donors.size());
   for (const Status::Donor& donor : status.donors) write(donor.traffic);
   writer.number(status.planId, counters.remadeBytes, counters.reruns, counters.remakeNs);
-  writer.number(counters.timedNs, counters.inPlaceNs, counters.inPlaceLaunchBytes, counters.inPlaceBlockBytes);
+  writer.number(counters.timedNs, counters.inPlaceNs, counters.overheadNs, counters.inPlaceLaunchBytes,
+                counters.inPlaceBlockBytes);
   writer.number(arena_.ledger()[Account::fixedOnHost]);
   return std::move(writer.bytes);
 }

@@ -31,6 +31,8 @@ class Meter {
   void stop(Start start, const Stream& stream, Counter counter, double share = 1);
   /// Sets the size of the sample by what has been harvested since the last call.
   void adapt();
+  /// What the job lost before a new plan says nothing of what it can afford now.
+  void forgetPast() { occasions_ = affordable_ = elapsedNs_ = lostNs_ = 0; }
 
  private:
   void count(Timer::Span& span, Counter counter, double weight);
