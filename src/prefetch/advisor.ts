@@ -118,7 +118,8 @@ export class Advisor {
     this.lookedAt = count;
 
     const isReviewDue = attempt?.isReviewed === false && count > attempt.at + REVIEW_PERIODS * attempt.events;
-    const period = isNeeded || isTroubled || isReviewDue ? findPeriod(events) : undefined;
+    const found = isNeeded || isTroubled || isReviewDue ? findPeriod(events) : undefined;
+    const period = found && (attempt || this.isPaging(found)) ? found : undefined;
     const reason = isNeeded ? 'needed' : period && this.hasWasted(period) ? 'wasteful' : isReviewDue && 'review';
     const awaitsTimes = period !== undefined && reason === 'wasteful' && this.isUntimed(period);
     const plan = period && reason && !awaitsTimes ? this.plan(period, resources, reason) : undefined;
@@ -128,6 +129,12 @@ export class Advisor {
     const advice = { ...(plan && { plan }), ...(timing !== this.timing && { timing }) };
     this.timing = timing;
     return advice;
+  }
+
+  /** A loop of the job's set-up may repeat too, and have no need of a plan. */
+  private isPaging({ bounds }: Period): boolean {
+    const { count, events, lastRough, lastCopy } = this.history;
+    return Math.max(lastRough, lastCopy) >= count - events.length + bounds[bounds.length - 3];
   }
 
   /** Whether the job has gone on to other kernels since the timing ended. It is timed for three periods at most. */

@@ -41,7 +41,7 @@ function positionOf(seen: readonly SeenAllocation[], places: number): Position {
   const [leastBytes, mostBytes] = [Math.min(...sizes), Math.max(...sizes)];
   const margin = Math.min(MAX_MARGIN * mostBytes, (2 * (mostBytes - leastBytes)) / seen.length);
   const ends = seen.flatMap(({ period, freedAfter }) =>
-    freedAfter && freedAfter.place >= 0 ? [(freedAfter.period - period) * places + freedAfter.place + 1] : [],
+    freedAfter ? [(freedAfter.period - period) * places + freedAfter.place + 1] : [],
   );
   return {
     leastBytes,

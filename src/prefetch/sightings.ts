@@ -18,7 +18,7 @@ export interface SeenAllocation extends Moment {
   offset: number;
   life?: number;
   maker?: Call;
-  /** What came last before its free. */
+  /** The last place before its free, or -1 at the very start of a period. */
   freedAfter?: Moment;
 }
 
@@ -107,7 +107,9 @@ export function mergePeriods(events: readonly SeenEvent[], found: Period): Sight
   // An output may outlive a few steps, and an optimizer makes its state only at the end of the first.
   const { allocations, persistent } = findAllocations(events, bounds[Math.max(1, bounds.length - 5)]);
   const chosen = choosePeriods(events, found);
-  const periods = chosen.map((period) => {
+  /** For each free, how many of its period's sightings came before it. */
+  const frees: { allocation: SeenAllocation; nth: number; count: number }[] = [];
+  const periods = chosen.map((period, nth) => {
     const seen: Sighting[] = [];
     for (const event of events.slice(bounds[period], bounds[period + 1])) {
       if (event.type === 'launch') {
@@ -119,7 +121,7 @@ export function mergePeriods(events: readonly SeenEvent[], found: Period): Sight
         continue;
       }
       const allocation = allocations.get(event.id);
-      if (allocation && event.type === 'free') allocation.freedAfter = seen.at(-1);
+      if (allocation && event.type === 'free') frees.push({ allocation, nth, count: seen.length });
       if (allocation && event.type === 'alloc' && !persistent.has(event.id))
         seen.push(Object.assign(allocation, { period }));
     }
@@ -128,5 +130,11 @@ export function mergePeriods(events: readonly SeenEvent[], found: Period): Sight
   // What only the job's first period has is set-up, such as the making of an optimizer's state.
   const places = withoutExcursions(align(periods), periods.length).filter(([latest]) => latest.period > 0);
   places.forEach((sightings, place) => sightings.forEach((sighting) => (sighting.place = place)));
+  const reached = periods.map((seen) => {
+    let latest = -1;
+    return [latest, ...seen.map(({ place }) => (latest = Math.max(latest, place)))];
+  });
+  for (const { allocation, nth, count } of frees)
+    allocation.freedAfter = { period: chosen[nth], place: reached[nth][count] };
   return { places, periods: chosen.length, allocations, persistent };
 }
