@@ -206,7 +206,7 @@ export const CHECKS: Record<string, Check> = {
     ),
   verdict: (lab, jobs = [...MODELS, 'experts']) =>
     [
-      ...jobs.flatMap((job) => [`${job}:1.5`, `${job}:1.5:loopback`]),
+      ...jobs.flatMap((job) => [`${job}:1.5:remake`, `${job}:1.5:remake:loopback`]),
       // A step in place takes seconds.
       `${jobs[0]}:1.5:in-place:--steps=6`,
     ].map((name) => beside(lab, name, estimate)),

@@ -1,4 +1,4 @@
-// What `npm start` runs: one real trace, on an emulated server, four ways.
+// What `npm start` runs: one real trace, on an emulated server, five ways.
 import { loadMachine } from '../emulator/index.js';
 import { formatSize } from '../sizes.js';
 import { table } from '../text.js';
@@ -17,17 +17,18 @@ const machine = loadMachine('hgx-h200');
 const card = await findCard(machine);
 const workload = traceWorkload('resnet101', { repeats: 1 });
 const [peak, budget] = [peakBytes(workload.trace), budgetFor(workload, OVERSUBSCRIPTION)];
-const variant = (policy: Variant['policy'], donors: number): Variant => ({
+const variant = (policy: Variant['policy'], donors: number, recompute: Variant['recompute']): Variant => ({
   policy,
   allocator: 'auto',
-  recompute: 'off',
+  recompute,
   oversubscription: OVERSUBSCRIPTION,
   site: { machine, donorGpus: findNeighbours(card, machine).slice(0, donors) },
 });
 const ways = {
-  'demand paging to the host': variant('demand', 0),
-  'huvm, host alone': variant('full', 0),
-  [`huvm, ${DONORS} NVLink peers`]: variant('full', DONORS),
+  'demand paging to the host': variant('demand', 0, 'off'),
+  'huvm, host alone, no remaking': variant('full', 0, 'off'),
+  'huvm, host alone': variant('full', 0, 'auto'),
+  [`huvm, ${DONORS} NVLink peers`]: variant('full', DONORS, 'auto'),
 };
 
 console.log(`Replaying PyTorch's training of ResNet-101 on an emulated server of ${machine.gpus.length} H200s.`);
@@ -40,21 +41,22 @@ if (failures.length > 0) process.exit(1);
 
 const [{ nativeMs }] = results;
 const timing = (ms: number): string[] => [ms.toFixed(0), `${((100 * nativeMs) / ms).toFixed(0)}%`];
-const rows = results.map(({ stepMs, bytes, verified }, index) => [
+const rows = results.map(({ stepMs, bytes, remadeBytes, verified }, index) => [
   Object.keys(ways)[index],
   ...timing(stepMs),
   formatSize(bytes.fromHost),
   formatSize(bytes.fromPeer),
+  formatSize(remadeBytes),
   verified ? 'yes' : 'NO',
 ]);
 console.log(
   table(
     [
-      ['', 'ms a step', 'speed', 'from host', 'from peers', 'every page right'],
-      ['native, with enough memory', ...timing(nativeMs), '-', '-', 'yes'],
+      ['', 'ms a step', 'speed', 'from host', 'from peers', 'remade', 'every page right'],
+      ['native, with enough memory', ...timing(nativeMs), '-', '-', '-', 'yes'],
       ...rows,
     ],
-    ['left', 'right', 'right', 'right', 'right', 'right'],
+    ['left', 'right', 'right', 'right', 'right', 'right', 'right'],
   ),
 );
 console.log(`

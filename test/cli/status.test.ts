@@ -25,10 +25,14 @@ test('status fits 100 columns, and says who holds what, each peak and verdict, a
   expect(text).toMatch(/cannot lend: it is not in --lend-gpus$/m);
   expect(text.split('\n').filter((line) => line.length > 100)).toEqual([]);
 
-  const { verdict, contexts } = (await status()).jobs.find(({ job }) => job === 'alone')!;
+  // A job's first verdicts rest on few samples.
+  const { verdict, contexts } = await eventually(async () => {
+    const alone = (await status()).jobs.find(({ job }) => job === 'alone')!;
+    // On the emulated clock it does little but wait. In real time it mostly sleeps.
+    expect(alone.verdict.speed).toBeLessThan(0.5);
+    return alone;
+  });
   expect(verdict).toMatchObject({ cause: 'no-peers', remedy: 'leave that flag out' });
-  // On the emulated clock it does little but wait. In real time it mostly sleeps.
-  expect(verdict.speed).toBeLessThan(0.5);
   expect(contexts[0]).toMatchObject({
     noPeers: 'it runs with --no-borrow',
     stallShare: expect.closeTo(1 - verdict.speed),

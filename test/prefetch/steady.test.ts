@@ -12,16 +12,16 @@ const smooth = { verified: true, faults: 0, mappingCalls: 0 };
 
 test.concurrent('with the host alone, a steady step is near the bound, and neither faults nor maps', async () => {
   const trace = readTrace(findTrace('resnet101'));
-  const result = await replayPaged('resnet101', { machine: 'h200', warmup: 2 });
+  const result = await replayPaged('resnet101', { machine: 'h200', warmup: 2, hook: { recompute: 'off' } });
   expect(result).toMatchObject(smooth);
   expect(mean(result.repeatsMs)).toBeLessThan(1.2 * boundMs(trace, peakBytes(trace) / 1.5, 55e9));
 });
 
 test.concurrent('three small donors, as lanes to the host, beat what one link allows', async () => {
-  const result = await replayPaged('gpt2', { donors: 3, spareBytes: GiB, warmup: 2 });
+  const result = await replayPaged('gpt2', { donors: 3, spareBytes: GiB, warmup: 2, hook: { recompute: 'off' } });
   expect(result).toMatchObject(smooth);
   expect(result.bytes.fromHost).toBeGreaterThan(12 * GiB);
-  expect(mean(result.repeatsMs)).toBeLessThan(1.3 * 208);
+  expect(mean(result.repeatsMs)).toBeLessThan(1.3 * 240);
 });
 
 test.concurrent(

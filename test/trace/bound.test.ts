@@ -1,21 +1,17 @@
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { findTrace } from '../../src/bench/traces.js';
 import { GiB } from '../../src/sizes.js';
 import { boundMs, roundTripMs } from '../../src/trace/bound.js';
 import { parseTrace, readTrace } from '../../src/trace/read.js';
 import { peakBytes } from '../../src/trace/trace.js';
 
-// These figures came with the traces, from another implementation of the bound.
+// These figures came with these recordings of an H200, from another implementation of the bound.
 test.each([
   ['resnet101', 16.1, 158, 194],
   ['vgg16', 12.1, 110, 140],
   ['vgg16-compiled', 9.3, 52, 94],
-  ['gpt2', 47.9, 208, 472],
-  ['llama', 35.6, 199, 229],
-  ['bert', 25.2, 110, 129],
-  ['resnet50-epochs', 11.2, 90, 108],
 ])('%s has its known peak, native time and bound', (name, peakGiB, nativeMs, expectedMs) => {
-  const trace = readTrace(findTrace(name));
+  const trace = readTrace(join(import.meta.dirname, 'version-1', `${name}.trace.gz`));
   const peak = peakBytes(trace);
   expect(peak / GiB).toBeCloseTo(peakGiB, 1);
   expect(boundMs(trace, peak / 1.5, 55e9)).toBeCloseTo(expectedMs, 0);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <memory>
@@ -31,6 +32,13 @@ class Storage {
   void eachWord(std::size_t offset, std::size_t bytes, Visit visit) const {
     const auto visitAll = [&](const char* data, std::size_t size, std::size_t done) {
       for (std::size_t at = 0; at + kStamp <= size; at += kStamp) {
+        // A body is mostly zeros, which the C library compares far faster.
+        static constexpr std::array<char, 1024> kZeros{};
+        if (at % kZeros.size() == 0 && at + kZeros.size() <= size &&
+            std::memcmp(data + at, kZeros.data(), kZeros.size()) == 0) {
+          at += kZeros.size() - kStamp;
+          continue;
+        }
         std::uint64_t word = 0;
         std::memcpy(&word, data + at, kStamp);
         if (word != 0) visit(word, done + at);
