@@ -22,6 +22,8 @@ interface Attempt {
   slowdown: number;
   /** The share of the step's uses that were taken to write. */
   writtenShare: number;
+  /** Of all of its slots, with their margins. */
+  slotBytes: number;
   /** When it was made, and the length of its period, in events. */
   at: number;
   events: number;
@@ -38,7 +40,7 @@ const TIMED_EVENTS = { atFirst: 400_000, afterAttempt: 60_000 };
 /** A new plan cannot be counted on to waste less than this share of a step. */
 const HARMLESS_WASTE = 0.03;
 const LEAST_ADOPTION_SECONDS = 0.05;
-/** The hook goes on learning what kernels write. So after this many periods, a plan is held against a new one. */
+/** More is learnt of what kernels write, and of how large blocks get. So after this many periods, a plan is held against a new one. */
 const REVIEW_PERIODS = 8;
 const LEAST_REVIEW_GAIN = 0.05;
 
@@ -169,7 +171,9 @@ export class Advisor {
     const cycle = foldCycle(history, period);
     const writtenShare = writtenShareOf(cycle);
     if (old && reason === 'review') old.isReviewed = true;
-    if (old && reason === 'review' && writtenShare > 0.98 * old.writtenShare) return undefined;
+    const slotBytes = sum(cycle.blocks, ({ bytes }) => bytes);
+    const hasLearnt = old && (writtenShare < 0.98 * old.writtenShare || slotBytes < 0.98 * old.slotBytes);
+    if (reason === 'review' && !hasLearnt) return undefined;
 
     const layout = planStep(cycle, { ...resources, hostRate: history.hostRate() ?? resources.hostRate });
     const slowdown = (layout?.stepSeconds ?? Infinity) / sum(cycle.seconds, Number);
@@ -184,6 +188,7 @@ export class Advisor {
       layout,
       slowdown,
       writtenShare,
+      slotBytes,
       at: history.count,
       events: to - from,
       retries,

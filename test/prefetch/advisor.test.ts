@@ -71,6 +71,16 @@ test('an output that outlives its step takes turns between two slots', () => {
   expect(new Set(outputs.map(({ slot }) => slot)).size).toBe(2);
 });
 
+test('once many sizes have been seen, one more plan gives up most of the margin', () => {
+  const run = watch();
+  const bytes = (step) => [6, 12, 9][step % 3] * MiB;
+  const plans = plansOf([...run(3, alone, { faults: 1, bytes }), ...run(30, alone, { bytes })]);
+  const largest = plans.map(({ slots }) => Math.max(...slots.map((slot) => slot.bytes)) / MiB);
+  expect(largest).toHaveLength(2);
+  expect(largest[0]).toBe(15);
+  expect(largest[1]).toBeLessThan(13.5);
+});
+
 test('where sizes change, the slots hold the largest, and a little more', () => {
   const [plan] = plansOf(watch()(3, alone, { faults: 1, bytes: (step) => [7, 9, 8][step] * MiB }));
   expect(plan.slots.filter(({ bytes }) => bytes > 9 * MiB && bytes <= 11.25 * MiB)).toHaveLength(LAYERS);
