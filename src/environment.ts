@@ -57,22 +57,25 @@ function allocatorVariables(choice: NonNullable<JobOptions['allocator']>, base: 
   return { ...added, ...chosen, [name]: `${given}${given && ','}backend:cudaMallocAsync` };
 }
 
-const XLA_HEAP_FLAG = '--xla_multiheap_size_constraint_per_heap';
 /** One kernel may name dozens of heaps, and all must fit on the card. Still smaller heaps would waste more memory. */
 const XLA_HEAPS_IN_BUDGET = 64;
 
 /**
- * Has XLA spread a step's temporaries over many allocations, since a single one cannot be paged. They then take more
- * memory in all, so this is only for a job that has been given a budget, and so is expected to overflow.
+ * Has XLA cut a step into parts that can be paged. The step then takes more memory in all, so this is only for a job
+ * that has been given a budget, and so is expected to overflow.
  */
-function xlaHeapVariables({ allocator, gpuMemory }: JobOptions, base: NodeJS.ProcessEnv): Variables {
+function xlaVariables({ allocator, gpuMemory }: JobOptions, base: NodeJS.ProcessEnv): Variables {
   const given = base.XLA_FLAGS?.trim() ?? '';
   const namesFile = given !== '' && !given.startsWith('-');
-  if (allocator === 'keep' || gpuMemory === undefined || namesFile || given.includes(XLA_HEAP_FLAG)) return {};
-  // XLA reads the size as a 32-bit integer.
-  const heapBytes = Math.min(Math.ceil(gpuMemory / XLA_HEAPS_IN_BUDGET), 2 ** 31 - 1);
+  if (allocator === 'keep' || gpuMemory === undefined || namesFile) return {};
+  const flags = Object.entries({
+    // All temporaries would be one allocation. XLA reads this size as a 32-bit integer.
+    xla_multiheap_size_constraint_per_heap: Math.min(Math.ceil(gpuMemory / XLA_HEAPS_IN_BUDGET), 2 ** 31 - 1),
+    // The step would be one graph, which the hook cannot launch node by node, since XLA keeps changing it.
+    xla_gpu_enable_command_buffer: '',
+  }).flatMap(([name, value]) => (given.includes(`--${name}`) ? [] : [`--${name}=${value}`]));
   return {
-    XLA_FLAGS: `${given} ${XLA_HEAP_FLAG}=${heapBytes}`.trim(),
+    XLA_FLAGS: [given, ...flags].join(' ').trim(),
     // It would warn thousands of times that a tensor is larger than a heap.
     TF_CPP_MIN_LOG_LEVEL: base.TF_CPP_MIN_LOG_LEVEL ?? '2',
   };
@@ -112,7 +115,7 @@ export function jobEnvironment(options: JobOptions, base: NodeJS.ProcessEnv = pr
   const given = Object.entries(settings).filter(([, value]) => value !== undefined);
   return {
     ...allocatorVariables(options.allocator ?? 'auto', base),
-    ...xlaHeapVariables(options, base),
+    ...xlaVariables(options, base),
     ...Object.fromEntries(given.map(([name, value]) => [name, String(value)])),
   };
 }

@@ -49,7 +49,8 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu" if options.toy else "cuda,cpu")
     model = Transformer(layers=2, width=HEAD_WIDTH, vocabulary=256, length=32) if options.toy else Transformer()
     key = jax.random.key(options.seed)
-    weights = jax.jit(model.init)(key, jnp.zeros((1, model.length), jnp.int32))
+    # Jitting this would take minutes to compile.
+    weights = model.lazy_init(key, jax.ShapeDtypeStruct((1, model.length), jnp.int32))
     state = jax.block_until_ready(OPTIMIZER.init(weights))
     log = StepLog(lambda: (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0))
     for index in range(options.steps):

@@ -23,10 +23,16 @@ test("the user's other settings win", () => {
 });
 
 const HEAP = '--xla_multiheap_size_constraint_per_heap';
+const GRAPHS = '--xla_gpu_enable_command_buffer';
 test.each([
-  [{}, { gpuMemory: 6400 }, [`${HEAP}=100`, '2']],
-  [{ XLA_FLAGS: ' --a=1 ', TF_CPP_MIN_LOG_LEVEL: '0' }, { gpuMemory: 2 ** 40 }, [`--a=1 ${HEAP}=2147483647`, '0']],
-  [{ XLA_FLAGS: `${HEAP}=-1` }, { gpuMemory: 6400 }, []],
+  [{}, { gpuMemory: 6400 }, [`${HEAP}=100 ${GRAPHS}=`, '2']],
+  [
+    { XLA_FLAGS: ' --a=1 ', TF_CPP_MIN_LOG_LEVEL: '0' },
+    { gpuMemory: 2 ** 40 },
+    [`--a=1 ${HEAP}=2147483647 ${GRAPHS}=`, '0'],
+  ],
+  [{ XLA_FLAGS: `${HEAP}=-1` }, { gpuMemory: 6400 }, [`${HEAP}=-1 ${GRAPHS}=`, '2']],
+  [{ XLA_FLAGS: `${GRAPHS}=FUSION` }, { gpuMemory: 6400 }, [`${GRAPHS}=FUSION ${HEAP}=100`, '2']],
   [{ XLA_FLAGS: '/etc/flags' }, { gpuMemory: 6400 }, []],
   [{}, { gpuMemory: 6400, allocator: 'keep' }, []],
   [{}, {}, []],
