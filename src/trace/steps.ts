@@ -2,6 +2,12 @@
 import { findPeriod, type JobEvent } from '../prefetch/period.js';
 import type { Trace, TraceEvent } from './trace.js';
 
+/**
+ * A loop that ends before the job has reached this share of its peak belongs to the set-up. An autotuner's loop can
+ * have more launches than all the steps together.
+ */
+const SET_UP_SHARE = 1 / 2;
+
 function liveBytesBefore(events: readonly JobEvent[]): number[] {
   const sizes = new Map<number, number>();
   let live = 0;
@@ -20,25 +26,28 @@ function quietest(live: readonly number[], from: number, to: number): number {
   return best;
 }
 
+const mostOf = (bytes: readonly number[]): number => bytes.reduce((most, each) => Math.max(most, each), 0);
+
 /** A job's ending is no part of its period, so several ends are tried. */
-function longestRun(events: readonly JobEvent[]): number[] {
+function longestRun(events: readonly JobEvent[], live: readonly number[]): number[] {
   let best: number[] = [];
+  const isSetUp = (end = 0): boolean => mostOf(live.slice(0, end)) < SET_UP_SHARE * mostOf(live);
   const reach = (bounds: number[]): number => (bounds.at(-1) ?? 0) - (bounds.at(0) ?? 0);
   // As it ends it frees even its weights, which would then not count as lasting.
   const end = events.findLastIndex((event) => event.type === 'launch') + 1;
   for (let cut = 0; end - cut > 1.5 * reach(best); cut = Math.ceil(1.5 * cut + end / 200)) {
     // To the job's author a step ends with the optimizer, however small its state is.
     const bounds = findPeriod(events.slice(0, end - cut), () => 1)?.bounds ?? [];
-    if (reach(bounds) > reach(best)) best = bounds;
+    if (reach(bounds) > reach(best) && !isSetUp(bounds.at(-1))) best = bounds;
   }
   return best;
 }
 
 /** Where the steps start, each at its quietest event, and where the last one ends. Empty if the job never repeats. */
 export function findStepStarts(events: readonly JobEvent[]): number[] {
-  const bounds = longestRun(events);
-  if (bounds.length === 0) return [];
   const live = liveBytesBefore(events);
+  const bounds = longestRun(events, live);
+  if (bounds.length === 0) return [];
   const [from, to] = bounds.slice(-2);
   const [before, margin] = [to - quietest(live, from, to), (to - from) >> 2];
   // Where nothing comes and goes, any event is as quiet as any other.

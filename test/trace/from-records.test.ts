@@ -7,7 +7,7 @@ import { countSteps, peakBytes } from '../../src/trace/trace.js';
 import { formatTrace } from '../../src/trace/write.js';
 
 /** The records of a job whose every step keeps its output until the middle of the next. */
-function job(sizes: number[]) {
+function job(sizes: number[], tuningRounds = 0) {
   const records = [1, 2].map((kernel) => ({ type: 'kernel', kernel, name: `void step<${kernel}>(int, int)` }));
   let [ids, serials] = [0, 0];
   const alloc = (bytes) => (records.push({ type: 'alloc', id: ++ids, stream: 0, bytes, offset: 0 }), ids);
@@ -18,6 +18,11 @@ function job(sizes: number[]) {
     records.push({ type: 'launchTime', serial, startNs: 1e6 * serial, durationNs: 1000 * kernel });
   };
   const weights = alloc(8 * MiB);
+  for (let round = 0; round < tuningRounds; round++) {
+    const trial = alloc(2 * MiB);
+    for (const kernel of [2, 2, 1]) launch(kernel, weights, trial);
+    free(trial);
+  }
   let output = alloc(2 * MiB);
   for (const bytes of sizes) {
     const activations = alloc(bytes);
@@ -45,6 +50,12 @@ test('a job whose outputs outlive their step gets a repeat section that replays,
 test('a job whose sizes vary keeps more of its steps', () => {
   const trace = roundTrip(job(Array.from({ length: 20 }, (_, step) => (4 + step) * MiB)));
   expect(countSteps(trace.repeat)).toBe(12);
+});
+
+test("an autotuner's long loop is not taken for the steps that follow it", () => {
+  const trace = roundTrip(job(Array(10).fill(16 * MiB), 200));
+  expect(peakBytes(trace)).toBe(28 * MiB);
+  expect(trace.repeat.filter(({ bytes }) => bytes === 16 * MiB)).toHaveLength(3);
 });
 
 test('a job that does not repeat is kept whole, with no marks', () => {
