@@ -51,6 +51,7 @@ function contextOf(lender: Lender, tenant: Tenant): ContextStatus {
     inPlaceLaunchBytes: stats.inPlaceLaunchBytes,
     inPlaceBlockBytes: stats.inPlaceBlockBytes,
     fixedHostBytes: stats.fixedHostBytes,
+    tensorsCut: stats.tensorsCut,
     idle,
     stopped,
     verdict: verdictOf(lender, tenant),

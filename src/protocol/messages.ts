@@ -2,7 +2,7 @@
 // The tags are those of `Message` in native/uvm_hooks/protocol/wire.h.
 import { ProtocolError, Reader, Writer } from './wire.js';
 
-export const PROTOCOL_VERSION = 5;
+export const PROTOCOL_VERSION = 6;
 
 export enum Tag {
   hello = 1,
@@ -106,6 +106,8 @@ export interface Stats {
   inPlaceBlockBytes: number;
   /** The part of `hostBytes` that the job has mapped itself. */
   fixedHostBytes: number;
+  /** How many tensors PyTorch's own allocator has cut from its segments. */
+  tensorsCut: number;
 }
 
 export type HookMessage =
@@ -186,6 +188,7 @@ function readHookMessage(reader: Reader): HookMessage {
         inPlaceLaunchBytes: next(),
         inPlaceBlockBytes: next(),
         fixedHostBytes: next(),
+        tensorsCut: next(),
       };
     case Tag.records:
       return { type: 'records', bytes: reader.rest() };

@@ -97,11 +97,12 @@ function link(situation: Situation): string {
 
 /** The user's own settings come first, since they are the easiest to change. Then peers, which gain more than a plan. */
 function waiting(situation: Situation): Finding {
-  const { noPlan, noPeers } = situation;
+  const { stats, noPlan, noPeers } = situation;
   const [planless, peerless] = [`it has no plan, since ${noPlan?.reason}`, `it has no peers, since ${noPeers?.reason}`];
   if (noPlan?.remedy) return { cause: 'no-plan', reason: planless, remedy: noPlan.remedy };
   if (noPeers?.remedy) return { cause: 'no-peers', reason: peerless, remedy: noPeers.remedy };
-  const remedy = memoryRemedy(situation);
+  const allocator = "--allocator stream-ordered is faster than PyTorch's own allocator; otherwise ";
+  const remedy = (stats.tensorsCut > 0 ? allocator : '') + memoryRemedy(situation);
   if (noPlan) return { cause: 'no-plan', reason: planless, remedy };
   return { cause: 'link', reason: link(situation), remedy };
 }

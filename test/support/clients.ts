@@ -30,7 +30,7 @@ export const stats = (donors: number, value: () => number, given: Partial<Stats>
   const values = (count: number) => Array.from({ length: count }, value);
   return new Writer()
     .number(Tag.stats, 0, 1, value(), given.hostLimitBytes ?? value(), given.frames ?? value(), ...values(4))
-    .number(donors, ...values(donors), 0, ...values(9), donors, ...values(4 * donors), 0, ...values(9))
+    .number(donors, ...values(donors), 0, ...values(9), donors, ...values(4 * donors), 0, ...values(10))
     .finish();
 };
 

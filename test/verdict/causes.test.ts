@@ -48,6 +48,13 @@ test('the link is full, and the budget that is named ends that', async () => {
   expect(replay(slow.remedy(/--gpu-memory \S+/))).toMatchObject({ stderr: '', speed: expect.closeTo(1, 1) });
 });
 
+test("a job that waits, and has PyTorch's own allocator, hears of the other one", async () => {
+  const slowWith = async (allocator: string) =>
+    (await machineFor(smallTrace(), ONE_CARD, `--allocator=${allocator}`)).replay('--gpu-memory 256m').stderr;
+  expect(await slowWith('segments')).toMatch(/\(--allocator stream-ordered is faster .*; otherwise --gpu-memory/);
+  expect(await slowWith('plain')).toMatch(/ \(--gpu-memory \S+ would hold all of it\)/);
+});
+
 test('a few long waits among many short launches are not missed', async () => {
   const weights = [1, 2, 3];
   const short = (id: number) => [`alloc 0 ${id} ${2 * MiB}`, `launch 0 ${id} short 5`, `free 0 ${id}`];

@@ -93,6 +93,7 @@ void Arena::free(const Allocation& allocation, Stream* stream) {
 }
 
 void Arena::cut(const Allocation& segment, Extent tensor) {
+  ++parts_.journal.counters.tensorsCut;
   empties_.cut(segment);
   removeLodgers(segment, tensor);
   // The nodes of a graph use the places of freed tensors, wherever the present ones lie.

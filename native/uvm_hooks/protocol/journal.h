@@ -66,6 +66,7 @@ struct Counters : Traffic {
   std::uint64_t timedNs = 0;
   std::uint64_t inPlaceLaunchBytes = 0;
   std::uint64_t inPlaceBlockBytes = 0;
+  std::uint64_t tensorsCut = 0;
 };
 
 /// What a pager saw and did since its tenant last took it. The hot path only appends.

@@ -9,7 +9,7 @@
 
 namespace huvm {
 
-constexpr std::uint64_t kProtocolVersion = 5;
+constexpr std::uint64_t kProtocolVersion = 6;
 constexpr std::size_t kMaxMessageBytes = std::size_t{16} << 20;
 
 enum class Message : std::uint8_t {

@@ -90,7 +90,7 @@ std::string Reporter::encode(const Status& status) {
   writer.number(status.planId, counters.remadeBytes, counters.reruns, counters.remakeNs);
   writer.number(counters.timedNs, counters.inPlaceNs, counters.overheadNs, counters.inPlaceLaunchBytes,
                 counters.inPlaceBlockBytes);
-  writer.number(arena_.ledger()[Account::fixedOnHost]);
+  writer.number(arena_.ledger()[Account::fixedOnHost], counters.tensorsCut);
   return std::move(writer.bytes);
 }
 
