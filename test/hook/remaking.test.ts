@@ -16,7 +16,7 @@ import { peakBytes } from '../../src/trace/trace.js';
 import { writeTrace } from '../../src/trace/write.js';
 import { boot } from '../emulator/machine.js';
 import { HUVM, scratchFile } from '../support/replays.js';
-import { hooked, MACHINE } from './support.js';
+import { cubin, hooked, MACHINE } from './support.js';
 import { train } from './training.js';
 
 const RIGHT = { wrong: 0, extraCounts: 0 };
@@ -230,18 +230,6 @@ test('status and the metrics show what was remade, and dropped blocks outlast th
   expect(await job.next()).toEqual(RIGHT);
   expect((await job.ended).all.remadeBytes).toBeGreaterThan(0);
 });
-
-/** A cubin that has nothing but sections of these names. */
-function cubin(...sections: string[]): number[] {
-  const names = ['.shstrtab', ...sections];
-  const image = Buffer.concat([Buffer.alloc(64 * (1 + names.length)), Buffer.from(`${names.join('\0')}\0`)]);
-  image.write('\x7fELF\x02');
-  image.writeUInt32LE(64, 40);
-  image.writeUInt32LE(64 + 2 ** 16 * names.length, 58);
-  image.writeUInt32LE(64 * (1 + names.length), 64 + 24);
-  names.forEach((_, index) => image.writeUInt32LE(names.slice(0, index).join('').length + index, 64 * (1 + index)));
-  return [...image];
-}
 
 test.each([
   ['is from an image with no variables', { quickName: 'triton_', image: cubin('.text.k', '.nv.constant0.k') }, true],

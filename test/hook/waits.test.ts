@@ -119,3 +119,35 @@ test.each(['a value', 'an event', 'another blocking stream', 'one, with only an 
   "a blocking stream's earlier blocks can leave while the legacy stream waits for %s",
   async (input) => expect(await boot(MACHINE).run(waitOnLegacyStream, { env: hooked(), input })).toBe(0),
 );
+
+/** The legacy stream gets a call that is no launch while a blocking stream waits, and then a third stream pages. */
+function callOnLegacyStream(gpu, way) {
+  const { use, cu, get, alloc, stream, replayKernel, MiB } = gpu;
+  use();
+  const [kernel, flag, bytes] = [replayKernel(), alloc(8), 4 * MiB];
+  const [waiter, second, other] = [get.StreamCreate(0), get.StreamCreate(0), stream()];
+  const [last, ...blocks] = Array.from({ length: 12 }, () => alloc(bytes));
+  const pass = (on, some, from = 1) => some.forEach((block) => kernel.launch(on, 0, [block, bytes, from, 1]));
+  cu.MemsetD32Async(flag, 0, 1, other);
+  pass(other, [...blocks, last], 0);
+  const spare = get.MemAllocAsync(bytes, 0);
+  pass(0, [spare], 0);
+  const done = gpu.record(other);
+  cu.CtxSynchronize();
+
+  cu.StreamWaitValue32_v2(waiter, flag, 1, 0);
+  if (way === 'a free') {
+    cu.MemFreeAsync(spare, 0);
+  } else {
+    cu.StreamWaitEvent(0, done, 0);
+    pass(second, [last]);
+  }
+  pass(other, [...blocks, ...blocks]);
+  cu.StreamWriteValue32_v2(other, flag, 1, 0);
+  cu.CtxSynchronize();
+  return kernel.mismatches();
+}
+
+test.each(['a free', 'a wait for an event'])('%s on the legacy stream is held up by a blocking one', async (input) => {
+  expect(await boot(MACHINE).run(callOnLegacyStream, { env: hooked(), input })).toBe(0);
+});

@@ -63,6 +63,12 @@ std::uint64_t restamp(const ReplayEntry& entry, bool counts, const Context& cont
   return entry.expect != 0 ? mismatches : 0;
 }
 
+void fillSpan(const Context& context, const ReplayEntry& first, CUdeviceptr end) {
+  for (CUdeviceptr at = first.address; at < end; at += kStamp) {
+    updateWord(context, at, [&](std::uint64_t& word) { word = std::uint64_t{first.write} << 32; });
+  }
+}
+
 }  // namespace
 
 void checkReplay(const std::string& name, const ReplayArguments& arguments) {
@@ -80,6 +86,8 @@ Work replayWork(const std::string& name, const ReplayArguments& arguments, const
   const bool isRandom = name.find("random") != std::string::npos;
   const CUdeviceptr errors = arguments.errors >> 63 != 0 ? ~arguments.errors : arguments.errors;
   std::vector entries(arguments.entries.begin(), arguments.entries.begin() + arguments.count);
+  if (name.find("backwards") != std::string::npos && !entries.empty()) entries[0].address -= entries[0].bytes;
+  const bool spans = name.find("span") != std::string::npos && entries.size() >= 2;
   Driver& state = driver();
   const int gpu = context.gpu;
 
@@ -94,7 +102,9 @@ Work replayWork(const std::string& name, const ReplayArguments& arguments, const
       work.addFlow(state.links.route(place, gpu, gpu), static_cast<double>(bytes) * kKernelLinkOverhead);
     });
   }
-  work.effect = [&context, errors, entries = std::move(entries), indirect, publishes, forwards, counts, isRandom] {
+  work.effect = [&context, errors, entries = std::move(entries), indirect, publishes, forwards, counts, isRandom,
+                 spans] {
+    if (spans) fillSpan(context, entries[0], entries[1].address);
     if (publishes || forwards) {
       std::uint64_t stored = entries[1].address;
       if (forwards) updateWord(context, entries[1].address, [&](const std::uint64_t& word) { stored = word; });

@@ -33,6 +33,8 @@ void checkReplay(const std::string& name, const ReplayArguments& arguments);
 ///
 /// With "count" in its name, it adds the first entry's `write` to that entry's stamps, so that running it twice shows.
 /// With "random", it also writes a word after the first entry's first stamp that is never the same twice.
+/// With "backwards", the first entry's address is its end. With "span", it fills the words from the first entry's
+/// address up to the second's.
 Work replayWork(const std::string& name, const ReplayArguments& arguments, const Context& context);
 
 }  // namespace huvm::emulator

@@ -8,12 +8,24 @@
 #include "base/log.h"
 #include "base/sizes.h"
 #include "intercept/contexts.h"
+#include "intercept/events.h"
 #include "intercept/graph_memory.h"
 #include "intercept/libraries.h"
 #include "intercept/pools.h"
 #include "intercept/room.h"
 
 namespace huvm {
+namespace {
+
+/// Null for a call that is not stream-ordered.
+Stream* orderingStream(CUstream handle) {
+  if (handle == nullptr) return nullptr;
+  Stream& stream = Process::get().stream(handle);
+  if (Holds::exist()) inheritHolds(stream);
+  return &stream;
+}
+
+}  // namespace
 
 CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream stream, CUmemoryPool pool) {
   Process& process = Process::get();
@@ -32,7 +44,7 @@ CUresult allocate(Call call, CUdeviceptr* address, std::size_t bytes, CUstream s
   if (context->steward().hasEnded()) return CUDA_ERROR_INVALID_CONTEXT;
   GraphMemory::get().collect();
   if (captured) return *address = GraphMemory::get().allocate(context, bytes, stream, pool, lock), CUDA_SUCCESS;
-  Stream* ordered = stream != nullptr ? &process.stream(stream) : nullptr;
+  Stream* ordered = orderingStream(stream);
   const Allocation& allocation = context->arena().allocate(bytes, ordered, pool, lock);
   *address = allocation.extent.address;
   if (process.sight().isOpen()) process.sight().allocated({&context->arena(), &allocation}, ordered);
@@ -73,7 +85,7 @@ CUresult release(Call call, CUdeviceptr address, CUstream stream) {
     found = process.find(address);
   }
   if (found.arena == nullptr || found.allocation->extent.address != address) return CUDA_ERROR_INVALID_VALUE;
-  Stream* ordered = stream != nullptr ? &process.stream(stream) : nullptr;
+  Stream* ordered = orderingStream(stream);
   if (!GraphMemory::get().keeps(address, ordered)) found.arena->free(*found.allocation, ordered);
   // The driver would give this memory back to the card at once.
   if (stream == nullptr) found.arena->noteTrim();

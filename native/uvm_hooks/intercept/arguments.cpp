@@ -38,6 +38,7 @@ Launch launchOf(Kernel kernel) {
   launch.followsPointers = kernel.kind->followsPointers;
   launch.isCollective = kernel.kind->isCollective;
   launch.mayWait = kernel.kind->mayWait;
+  launch.mayPointBeside = kernel.kind->mayPointBeside;
   launch.pointers.reserve(16);
   return launch;
 }

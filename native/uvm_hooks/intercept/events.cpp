@@ -50,6 +50,7 @@ CUresult recordEvent(Call call, CUevent event, CUstream stream) {
 CUresult waitForEvent(Call call, CUevent event, CUstream stream) {
   if (!isOfInterest(stream)) return call();
   Lock lock(pagingMutex());
+  inheritHolds(Process::get().stream(stream));
   const auto found = heldEvents().find(event);
   if (found == heldEvents().end() || Fences(found->second).poll()) return callUnlocked(lock, call);
   const auto wait = [&] { return callUnlocked(lock, call); };

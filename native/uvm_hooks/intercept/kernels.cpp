@@ -67,6 +67,7 @@ Kind ask(Handle handle, CUresult (*getName)(const char**, Handle),
   // All ranks make their other collectives in one order, so those wait only for what came before.
   kind.mayWait = kind.isCollective && kind.name.find("SendRecv") != std::string::npos;
   kind.mayTakeTable = mayTakeTable(kind.name);
+  kind.mayPointBeside = mayPointBeside(kind.name);
   kind.form = formOf(kind.name);
   kind.findLitter = litterFinderFor(kind.name, kind.parameterBytes);
   kind.readable = hasName || !kind.parameterBytes.empty();

@@ -22,6 +22,8 @@ struct Kind {
   bool followsPointers = true;
   /// False if it is known to take no table, so that its buffers need no scan.
   bool mayTakeTable = true;
+  /// See intercept/names.h.
+  bool mayPointBeside = false;
   /// NCCL puts its work in the arguments when that fits, and else in a queue in host memory.
   bool isCollective = false;
   /// It may not finish until the job has made some later launch.

@@ -75,4 +75,6 @@ std::optional<std::string> familyOf(std::string_view name) {
 
 bool mayTakeTable(const std::string& name) { return !isNative(name) || declaresTable(name); }
 
+bool mayPointBeside(std::string_view name) { return formOf(name) == Form::kernel && !name.starts_with("triton_"); }
+
 }  // namespace huvm

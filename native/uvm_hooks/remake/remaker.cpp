@@ -149,6 +149,8 @@ bool Remaker::mayDrop(const Vessel& vessel) const {
 
 void Remaker::drop(Stream& stream, Vessel& vessel, Lock& lock) {
   if (!mayDrop(vessel)) return;
+  // A launch on another stream may only look as if it read the block. A checksum that missed its write would match.
+  vessel.written.add(vessel.block->range.used());
   std::shared_ptr<Vessel> checksum = tools_.workbench.newChecksums(stream, 1, lock);
   tools_.workbench.run(stream, {vessel.shared_from_this(), checksum}, lock, [&] {
     tools_.judge.take(stream, {{vessel.extent, checksum->extent.address}}, lock);

@@ -1,0 +1,106 @@
+// Writes that remaking could lose or repeat in silence, since they do not go where the hook expects them.
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { PYTORCH_REPORT } from '../../bench/replayer/segments.js';
+import { startDaemon } from '../../src/bench/daemon.js';
+import { emulatorEnvironment } from '../../src/emulator/index.js';
+import { boot } from '../emulator/machine.js';
+import { scratchFile } from '../support/replays.js';
+import { cubin, hooked } from './support.js';
+
+/** Each layer has a slow kernel and then a quick one, whose output is worth dropping. */
+function train(gpu, { way, image, reportsTo }) {
+  const { use, cu, get, load, read, stream, record, exported, replayKernel, MiB } = gpu;
+  use();
+  const [on, side, kernels] = [stream(), stream(), new Map()];
+  let lastStamp = 2 ** 32 - 1;
+  function launch(where, name, ms, ...entries) {
+    const options = { hidesErrors: true, image: name.startsWith('quick') ? Uint8Array.from(image) : undefined };
+    if (!kernels.has(name)) kernels.set(name, replayKernel(`${name}_huvm_replay`, options));
+    kernels.get(name).launch(where, ms, ...entries);
+  }
+  const tensor = (bytes = 8 * MiB) => ({ address: get.MemAllocAsync(bytes, on), bytes, stamp: 0 });
+  const reads = ({ address, bytes, stamp }) => [address, bytes, stamp, 0];
+  const writes = (to) => [to.address, to.bytes, to.stamp, (to.stamp = lastStamp--)];
+
+  // The hook's scratch will lie in the hole, so the bystander comes between that and the quick kernel's own array.
+  const [hole, bystander] = [tensor(MiB / 4), tensor(64)];
+  const own = reportsTo ? { address: get.MemAlloc_v2(2 * MiB), bytes: 512 } : tensor(64);
+  if (reportsTo) {
+    const report = load(process.env.LD_PRELOAD).func(reportsTo, 'void', ['long', 'long', 'long', 'long', 'short']);
+    for (const at of [0, 512]) report(own.address + at, 512, 0, 0, 0);
+  }
+  const end = own.address + own.bytes;
+  cu.MemsetD8Async(own.address, 0, own.bytes, on);
+  cu.MemsetD8Async(bystander.address, 7, bystander.bytes, on);
+  cu.MemFree_v2(hole.address);
+  let counted = 0;
+
+  for (let step = 0; step < 14; step++) {
+    const [saved, events] = [[], []];
+    for (let layer = 0; layer < 12; layer++) {
+      const [product, output] = [tensor(), tensor()];
+      launch(on, 'slow', 0.08, writes(product));
+      const entries = [writes(output), reads(product)];
+      const begin = [own.address, 0, 0, lastStamp--];
+      if (way === 'counts in its last element') {
+        counted++;
+        launch(on, 'quick_backwards_count', 0.02, [end, 8, 0, 1], begin, ...entries);
+      } else if (way === 'fills it') {
+        launch(on, 'quick_span', 0.02, begin, [end, 0, 0, 0], ...entries);
+      } else {
+        launch(on, 'quick', 0.02, ...entries);
+      }
+      if (way === 'clamps late') {
+        cu.StreamWaitEvent(side, record(on), 0);
+        if (step === 12) cu.LaunchHostFunc(side, exported('usleep', 'libc.so.6'), 200_000);
+        launch(side, 'clamp', 0.02, step === 12 ? writes(output) : reads(output));
+        events.push(record(side));
+      }
+      saved.push([output, product]);
+    }
+    for (const event of events) cu.StreamWaitEvent(on, event, 0);
+    for (const tensors of saved.reverse()) {
+      launch(on, 'back', 0.1, ...tensors.map(reads));
+      for (const { address } of tensors) cu.MemFreeAsync(address, on);
+    }
+    cu.CtxSynchronize();
+  }
+  return {
+    wrong: [...kernels.values()].reduce((total, each) => total + each.mismatches(), 0),
+    extraCounts: counted && read(end - 8, 8).readUInt32LE(4) - counted,
+    spoiltBytes: read(bystander.address, bystander.bytes).filter((byte) => byte !== 7).length,
+  };
+}
+
+async function start(input: object) {
+  const gpu = boot({ gpus: [{ memory: '1g' }] });
+  const folder = scratchFile('');
+  const socket = join(folder, 'daemon');
+  const daemon = await startDaemon({ socket, env: emulatorEnvironment(gpu.machine, join(folder, 'machine')) });
+  onTestFinished(() => daemon.stop('SIGKILL'));
+  const env = hooked({ HUVM_SOCKET: socket, HUVM_LOCKSTEP: '64', HUVM_GPU_MEMORY: '140m', HUVM_HOST_MEMORY: '1g' });
+  return gpu.start(train, { env, input: { image: cubin('.text.k'), ...input } });
+}
+
+const RIGHT = { wrong: 0, extraCounts: 0, spoiltBytes: 0 };
+
+test('with no stray write, the job remakes blocks', async () => {
+  const job = await start({});
+  expect(await job.next()).toEqual(RIGHT);
+  expect(await job.stderr).toContain('; remade ');
+});
+
+test('a kernel on another stream that begins to write a block, just as it is dropped, stops the job', async () => {
+  const job = await start({ way: 'clamps late' });
+  expect(await job.stderr).toContain('--recompute off');
+  expect((await job.ended)[0]).toBe(70);
+});
+
+test.each([
+  ['a small allocation', 'counts in its last element', undefined],
+  ['a small allocation', 'fills it', undefined],
+  ['a lodger', 'counts in its last element', PYTORCH_REPORT],
+])('a kernel that is given both ends of %s, and %s, writes nothing twice', async (_, way, reportsTo) => {
+  expect(await (await start({ way, reportsTo })).next()).toEqual(RIGHT);
+});
