@@ -28,14 +28,15 @@ export function leaveInPlace(step: Step, { frames, frameBytes, hostRate }: Resou
     }
     return bytes;
   };
-  let isShortened = false;
   for (const together of named) {
     let excess = sum(together, ({ bytes }) => bytes) - share * frames * frameBytes;
     if (excess <= 0) continue;
-    isShortened = true;
     // Each use of a piece that is in place costs a trip.
     together.sort((a, b) => a.uses.length - b.uses.length || b.bytes - a.bytes);
     for (const block of together) if (excess > 0) excess -= shorten(block, excess);
   }
-  return isShortened ? { seconds, blocks } : undefined;
+  const shortened = new Set(blocks.filter(({ bytes }, index) => bytes < step.blocks[index].bytes));
+  // The scratch of a rerun would need all of such a block's bytes on the card.
+  const repeatable = step.repeatable?.map((can, at) => can && !named[at].some((block) => shortened.has(block)));
+  return shortened.size > 0 ? { ...step, seconds, blocks, repeatable } : undefined;
 }

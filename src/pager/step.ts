@@ -108,3 +108,10 @@ export function liveBytes({ seconds, blocks }: Step): Float64Array {
   }
   return tally.finish();
 }
+
+/** For each launch, the bytes of the blocks that it names. */
+export function namedBytes({ seconds, blocks }: Step): Float64Array {
+  const named = new Float64Array(seconds.length);
+  for (const { uses, bytes } of blocks) for (const use of uses) named[use % seconds.length] += bytes;
+  return named;
+}

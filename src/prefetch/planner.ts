@@ -4,7 +4,7 @@ import { assignFrames, type Packing } from '../pager/frames.js';
 import { leaveInPlace } from '../pager/in-place.js';
 import { allowForCopies, guessStall, type Rates } from '../pager/residency.js';
 import type { Resources } from '../pager/resources.js';
-import { liveBytes, type Step } from '../pager/step.js';
+import { liveBytes, namedBytes, type Step } from '../pager/step.js';
 import { chooseTiers, type Tiers } from '../pager/tiers.js';
 import { findTrips } from '../pager/trips.js';
 import { sum } from '../sum.js';
@@ -66,6 +66,7 @@ function pack(step: Step, resources: Resources, { headroom, thrifty }: Approach)
   const peakBytes = live.reduce((most, bytes) => Math.max(most, bytes), 0);
   const mostOverflow = Math.max(0, hostLimitBytes + sum(donors, ({ leaseBytes }) => leaseBytes) - 2 * frameBytes);
   const { least, most } = linkRates(resources, peakBytes - frames * frameBytes);
+  const named = namedBytes(step);
   let room = live.map(() => frames * frameBytes);
   for (let attempt = 0; attempt < MAX_PACKINGS; attempt++) {
     const overflow = live.map((bytes, at) => bytes - (1 - headroom) * room[at]);
@@ -77,7 +78,11 @@ function pack(step: Step, resources: Resources, { headroom, thrifty }: Approach)
     const packed = assignFrames(step, absences, frameBytes, frames);
     if (packed.frames <= frames) return packed;
     const everywhere = attempt < LOCAL_PACKINGS ? 0 : packed.frames - frames + attempt - LOCAL_PACKINGS;
-    room = room.map((bytes, at) => Math.min(bytes, peakBytes) - Math.max(packed.excess[at], everywhere) * frameBytes);
+    room = room.map((bytes, at) => {
+      const less = Math.min(bytes, peakBytes) - Math.max(packed.excess[at], everywhere) * frameBytes;
+      // What a launch names cannot leave, but the launches around it can still give way.
+      return Math.max(less, named[at] / (1 - headroom));
+    });
   }
   return undefined;
 }
@@ -150,6 +155,9 @@ function planWithDrops(step: Step, resources: Resources): Layout | undefined {
   return undefined;
 }
 
+const better = (dropping?: Layout, moving?: Layout): Layout | undefined =>
+  dropping && dropping.stepSeconds < (1 - LEAST_GAIN) * (moving?.stepSeconds ?? Infinity) ? dropping : moving;
+
 /**
  * Gives wide launches ever less of the card, until the step packs. Those that share blocks keep each other's frames
  * taken, so each may get far less than the card.
@@ -158,7 +166,7 @@ function planInPlace(step: Step, resources: Resources): Layout | undefined {
   for (const share of CARD_SHARES) {
     const rest = leaveInPlace(step, resources, share);
     const layout = rest && refine(rest, resources, { headroom: 0, thrifty: true });
-    if (layout) return layout;
+    if (layout) return better(planWithDrops(rest, resources), layout);
   }
   return undefined;
 }
@@ -170,5 +178,5 @@ export function planStep(step: Step, resources: Resources): Layout | undefined {
   // At best, the waits of the two directions overlap.
   if (dropping && dropping.stepSeconds < seconds + stall / 2) return dropping;
   const moving = refine(step, resources, { headroom: 0, thrifty: true }) ?? planInPlace(step, resources);
-  return dropping && dropping.stepSeconds < (1 - LEAST_GAIN) * (moving?.stepSeconds ?? Infinity) ? dropping : moving;
+  return better(dropping, moving);
 }

@@ -14,7 +14,8 @@ export function toPlan(id: number, cycle: Cycle, { placements, moves, choice }: 
     anchorsBelow: cycle.anchorsBelow,
     slots: blocks.map(({ bytes }, index) => ({
       persistentId: cycle.persistentIds.at(index) ?? 0,
-      bytes,
+      // The layout's block lacks the pieces that are used in place.
+      bytes: cycle.blocks.at(index)?.bytes ?? bytes,
       hasRecipe: withRecipe.has(index),
       ...placements[index],
     })),

@@ -25,15 +25,22 @@ test.concurrent('three small donors, as lanes to the host, beat what one link al
 });
 
 test.concurrent(
-  'a step with a launch that names more than the budget has a plan, which beats paging on demand',
+  'a step with a launch that names more than the budget has a plan, which remakes blocks and beats paging on demand',
   async () => {
     const replay = (policy) =>
       replayPaged('vgg16-compiled', { machine: 'h200', oversubscription: 3, hook: { policy } });
     const [planned, demand] = await Promise.all(['full', 'demand'].map(replay));
     expect(planned).toMatchObject(smooth);
+    expect(planned.remadeBytes).toBeGreaterThan(0);
     expect(mean(planned.repeatsMs)).toBeLessThan(mean(demand.repeatsMs));
   },
 );
+
+test.concurrent('a step whose widest launch nearly fills the card still remakes blocks', async () => {
+  const result = await replayPaged('vgg16', { machine: 'h200', oversubscription: 2 });
+  expect(result).toMatchObject(smooth);
+  expect(result.remadeBytes).toBeGreaterThan(2 * GiB);
+});
 
 /** Steps whose sizes never repeat, with an output that outlives each, and a kernel that only short ones launch. */
 function changingTrace(steps, marked = steps - 10, layers = 80) {
