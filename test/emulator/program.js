@@ -116,8 +116,8 @@ export function mapped(bytes, location, devices = [0]) {
 }
 
 /** The replay kernel, in the current context. An entry is [address, bytes, expect, write]. */
-export function replayKernel(name = 'huvm_replay_7', { hidesErrors = false, image = 'ptx', sharedBytes = 0 } = {}) {
-  const module = get.ModuleLoadData(image);
+export function replayKernel(name = 'huvm_replay_7', { hidesErrors = false, sharedBytes = 0 } = {}) {
+  const module = get.ModuleLoadData('ptx');
   const handle = get.ModuleGetFunction(module, name);
   cu.FuncSetAttribute(handle, 8, sharedBytes);
   const errors = get.MemHostAlloc(16, 0);

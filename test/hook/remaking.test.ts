@@ -16,7 +16,7 @@ import { peakBytes } from '../../src/trace/trace.js';
 import { writeTrace } from '../../src/trace/write.js';
 import { boot } from '../emulator/machine.js';
 import { HUVM, scratchFile } from '../support/replays.js';
-import { cubin, hooked, MACHINE } from './support.js';
+import { hooked, MACHINE } from './support.js';
 import { train } from './training.js';
 
 const RIGHT = { wrong: 0, extraCounts: 0 };
@@ -232,9 +232,8 @@ test('status and the metrics show what was remade, and dropped blocks outlast th
 });
 
 test.each([
-  ['is from an image with no variables', { quickName: 'triton_', image: cubin('.text.k', '.nv.constant0.k') }, true],
-  ['has a __device__ variable', { quickName: 'triton_', image: cubin('.text.k', '.nv.global') }, false],
-  ['has a __constant__ variable', { quickName: 'triton_', image: cubin('.nv.constant3') }, false],
+  ['comes from torch.compile', { quickName: 'triton_poi_fused' }, true],
+  ['is written by hand in Triton', { quickName: 'triton_norm' }, false],
   ["is cuBLAS's, and scribbles in its workspace", { quickName: 'nvjet_', scribbles: true }, true],
   ['is no product, and writes to a long-lived block', { quickName: '_ZN2at6native4norm', scribbles: true }, false],
   ["is an optimizer's", { quickName: '_ZN2at6native25multi_tensor_apply_kernel' }, false],

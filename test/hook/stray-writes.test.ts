@@ -6,17 +6,16 @@ import { startDaemon } from '../../src/bench/daemon.js';
 import { emulatorEnvironment } from '../../src/emulator/index.js';
 import { boot } from '../emulator/machine.js';
 import { scratchFile } from '../support/replays.js';
-import { cubin, hooked } from './support.js';
+import { hooked } from './support.js';
 
 /** Each layer has a slow kernel and then a quick one, whose output is worth dropping. */
-function train(gpu, { way, image, reportsTo }) {
+function train(gpu, { way, reportsTo }) {
   const { use, cu, get, load, read, stream, record, exported, replayKernel, MiB } = gpu;
   use();
   const [on, side, kernels] = [stream(), stream(), new Map()];
   let lastStamp = 2 ** 32 - 1;
   function launch(where, name, ms, ...entries) {
-    const options = { hidesErrors: true, image: name.startsWith('quick') ? Uint8Array.from(image) : undefined };
-    if (!kernels.has(name)) kernels.set(name, replayKernel(`${name}_huvm_replay`, options));
+    if (!kernels.has(name)) kernels.set(name, replayKernel(`${name}_huvm_replay`, { hidesErrors: true }));
     kernels.get(name).launch(where, ms, ...entries);
   }
   const tensor = (bytes = 8 * MiB) => ({ address: get.MemAllocAsync(bytes, on), bytes, stamp: 0 });
@@ -45,11 +44,11 @@ function train(gpu, { way, image, reportsTo }) {
       const begin = [own.address, 0, 0, lastStamp--];
       if (way === 'counts in its last element') {
         counted++;
-        launch(on, 'quick_backwards_count', 0.02, [end, 8, 0, 1], begin, ...entries);
+        launch(on, 'triton_backwards_count', 0.02, [end, 8, 0, 1], begin, ...entries);
       } else if (way === 'fills it') {
-        launch(on, 'quick_span', 0.02, begin, [end, 0, 0, 0], ...entries);
+        launch(on, 'triton_span', 0.02, begin, [end, 0, 0, 0], ...entries);
       } else {
-        launch(on, 'quick', 0.02, ...entries);
+        launch(on, 'triton_poi_quick', 0.02, ...entries);
       }
       if (way === 'clamps late') {
         cu.StreamWaitEvent(side, record(on), 0);
@@ -80,7 +79,7 @@ async function start(input: object) {
   const daemon = await startDaemon({ socket, env: emulatorEnvironment(gpu.machine, join(folder, 'machine')) });
   onTestFinished(() => daemon.stop('SIGKILL'));
   const env = hooked({ HUVM_SOCKET: socket, HUVM_LOCKSTEP: '64', HUVM_GPU_MEMORY: '140m', HUVM_HOST_MEMORY: '1g' });
-  return gpu.start(train, { env, input: { image: cubin('.text.k'), ...input } });
+  return gpu.start(train, { env, input });
 }
 
 const RIGHT = { wrong: 0, extraCounts: 0, spoiltBytes: 0 };
@@ -101,6 +100,6 @@ test.each([
   ['a small allocation', 'counts in its last element', undefined],
   ['a small allocation', 'fills it', undefined],
   ['a lodger', 'counts in its last element', PYTORCH_REPORT],
-])('a kernel that is given both ends of %s, and %s, writes nothing twice', async (_, way, reportsTo) => {
+])('a hand-written kernel that is given both ends of %s, and %s, writes nothing twice', async (_, way, reportsTo) => {
   expect(await (await start({ way, reportsTo })).next()).toEqual(RIGHT);
 });

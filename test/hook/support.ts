@@ -111,15 +111,3 @@ export function hookedNames(): string[] {
   const names = execFileSync(COMPILER[0], [...COMPILER[1], '-E', '-P', '-xc++', '-'], { input, encoding: 'utf8' });
   return names.trim().split(/\s+/);
 }
-
-/** A cubin that has nothing but sections of these names. */
-export function cubin(...sections: string[]): number[] {
-  const names = ['.shstrtab', ...sections];
-  const image = Buffer.concat([Buffer.alloc(64 * (1 + names.length)), Buffer.from(`${names.join('\0')}\0`)]);
-  image.write('\x7fELF\x02');
-  image.writeUInt32LE(64, 40);
-  image.writeUInt32LE(64 + 2 ** 16 * names.length, 58);
-  image.writeUInt32LE(64 * (1 + names.length), 64 + 24);
-  names.forEach((_, index) => image.writeUInt32LE(names.slice(0, index).join('').length + index, 64 * (1 + index)));
-  return [...image];
-}

@@ -19,11 +19,10 @@ export function train(gpu, { steps = 14, layers = 12, ...quirks }) {
   /** As an elementwise kernel is given a tensor that it changes in place. */
   const shows = ({ address }) => [address, 0, 0, 0];
   function kernel(name) {
-    const options = { hidesErrors: true, image, sharedBytes: 96 << 10 };
+    const options = { hidesErrors: true, sharedBytes: 96 << 10 };
     return kernels.get(name) ?? kernels.set(name, replayKernel(`${name}_huvm_replay`, options)).get(name);
   }
   const launch = (name, ms, ...entries) => kernel(name).launch(on, ms, ...entries);
-  const image = quirks.image && Uint8Array.from(quirks.image);
   const quick = quirks.quickName ?? '_ZN2at6native4norm';
 
   const gaps = [];

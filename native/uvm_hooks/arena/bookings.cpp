@@ -3,23 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/sizes.h"
-
 namespace huvm {
 namespace {
 
 constexpr std::uint32_t kNoOperand = UINT32_MAX;
-
-/// Small allocations and lodgers lie side by side, so a pointer just outside one names its neighbour, or nothing. A
-/// rerun would leave that pointer as it is, and so write to the job's own memory.
-bool pointsBeside(const Launch& launch, const Vessel& vessel) {
-  const Extent own = vessel.extent;
-  const CUdeviceptr first = own.address - kSmallGrainBytes;
-  const CUdeviceptr last = own.address + roundUp(own.bytes, kSmallGrainBytes);
-  return !vessel.block && std::ranges::any_of(launch.pointers, [&](const Pointer& pointer) {
-    return pointer.address >= first && pointer.address <= last && pointer.address - own.address >= own.bytes;
-  });
-}
 
 }  // namespace
 
@@ -33,9 +20,6 @@ void Bookings::book(const Launch& launch, Ticket& ticket) {
   }
   for (const Pointer& pointer : launch.pointers) {
     if (const Allocation* named = parts_.allocations.namedBy(pointer.address)) name(*named, pointer, launch, ticket);
-  }
-  if (isWatched_ && launch.mayPointBeside && launch.form >= Form::statelessKernel) {
-    for (Operand& operand : ticket.operands) operand.isMovable &= !pointsBeside(launch, *operand.vessel);
   }
   std::ranges::sort(ticket.operands, {}, &Operand::id);
 }

@@ -12,8 +12,6 @@ constexpr std::size_t kGiB = 1024 * kMiB;
 constexpr std::size_t kPageBytes = 2 * kMiB;
 /// Blocks start at, and are rounded up to, multiples of this. src/pager/pieces.ts has the same figure.
 constexpr std::size_t kGrainBytes = 256 * kKiB;
-/// The same for small allocations. The driver and PyTorch's own allocator align so, and libraries choose kernels by it.
-constexpr std::size_t kSmallGrainBytes = 512;
 constexpr std::size_t kMaxFrameBytes = 32 * kMiB;
 
 constexpr std::size_t roundUp(std::size_t bytes, std::size_t unit) { return (bytes + unit - 1) / unit * unit; }

@@ -38,7 +38,6 @@ Launch launchOf(Kernel kernel) {
   launch.followsPointers = kernel.kind->followsPointers;
   launch.isCollective = kernel.kind->isCollective;
   launch.mayWait = kernel.kind->mayWait;
-  launch.mayPointBeside = kernel.kind->mayPointBeside;
   launch.pointers.reserve(16);
   return launch;
 }

@@ -60,7 +60,7 @@ Form KernelCall::form() const {
     return Form::opaque;
   const auto isPlain = [](const CUlaunchAttribute& one) { return std::ranges::count(kPlainAttributes, one.id) > 0; };
   if (isCooperative || !std::ranges::all_of(attributesOf(config), isPlain)) return Form::kernel;
-  return std::max(kind.form, kernel.isStateless ? Form::statelessKernel : Form::kernel);
+  return kind.form;
 }
 
 std::size_t KernelCall::elements() const {

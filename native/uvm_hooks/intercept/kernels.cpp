@@ -27,7 +27,6 @@ struct Catalogue {
   std::map<std::tuple<std::string, bool, std::vector<std::size_t>>, Kind> kinds;
   std::map<std::set<std::uint32_t>, Kind> graphKinds;
   std::map<std::set<std::uint32_t>, std::uint32_t> graphCodes;
-  std::set<const void*> statelessModules;
   std::uint32_t lastCode = 0;
 
   [[nodiscard]] std::uint32_t nextId() const { return static_cast<std::uint32_t>(kinds.size() + graphKinds.size()); }
@@ -67,7 +66,6 @@ Kind ask(Handle handle, CUresult (*getName)(const char**, Handle),
   // All ranks make their other collectives in one order, so those wait only for what came before.
   kind.mayWait = kind.isCollective && kind.name.find("SendRecv") != std::string::npos;
   kind.mayTakeTable = mayTakeTable(kind.name);
-  kind.mayPointBeside = mayPointBeside(kind.name);
   kind.form = formOf(kind.name);
   kind.findLitter = litterFinderFor(kind.name, kind.parameterBytes);
   kind.readable = hasName || !kind.parameterBytes.empty();
@@ -115,8 +113,7 @@ Kernel describeKernel(CUfunction handle) {
   }
   const void* owner = ownerOf(handle, isFunction);
   const std::lock_guard lock(catalogue().mutex);
-  Kernel kernel = catalogue().add(std::move(kind));
-  kernel.isStateless = catalogue().statelessModules.contains(owner);
+  const Kernel kernel = catalogue().add(std::move(kind));
   return catalogue().byHandle.try_emplace(handle, Loaded{kernel, isFunction, owner}).first->second.kernel;
 }
 
@@ -139,16 +136,7 @@ Kernel describeGraph(const std::vector<Kernel>& kernels) {
   return {&kind, code};
 }
 
-void noteStateless(CUmodule module) {
-  const std::lock_guard lock(catalogue().mutex);
-  catalogue().statelessModules.insert(module);
-}
-
 void forgetKernelsOfModule(CUmodule module) {
-  {
-    const std::lock_guard lock(catalogue().mutex);
-    catalogue().statelessModules.erase(module);
-  }
   forgetIf(
       [&](const Loaded& loaded) { return loaded.isFunction && (loaded.owner == module || loaded.owner == nullptr); });
 }
@@ -162,7 +150,6 @@ void forgetKernelsOfLibrary(const void* library) {
 void forgetAllKernels() {
   const std::lock_guard lock(catalogue().mutex);
   catalogue().byHandle.clear();
-  catalogue().statelessModules.clear();
 }
 
 }  // namespace huvm

@@ -22,8 +22,6 @@ struct Kind {
   bool followsPointers = true;
   /// False if it is known to take no table, so that its buffers need no scan.
   bool mayTakeTable = true;
-  /// See intercept/names.h.
-  bool mayPointBeside = false;
   /// NCCL puts its work in the arguments when that fits, and else in a queue in host memory.
   bool isCollective = false;
   /// It may not finish until the job has made some later launch.
@@ -42,8 +40,6 @@ struct Kind {
 struct Kernel {
   const Kind* kind;
   std::uint32_t code;
-  /// Its module has no variables.
-  bool isStateless = false;
 };
 
 // No other lock may be held for these.
@@ -53,8 +49,6 @@ Kernel describeCall(const char* name, bool mayWait = false);
 /// Graphs of the same kernels are one kernel, and so share a trial.
 Kernel describeGraph(const std::vector<Kernel>& kernels);
 
-/// For a module that has just been loaded, and has no variables.
-void noteStateless(CUmodule module);
 /// The handles of what is unloaded may come to mean other kernels.
 void forgetKernelsOfModule(CUmodule module);
 void forgetKernelsOfLibrary(const void* library);

@@ -19,6 +19,9 @@ constexpr std::string_view kOtherProducts[] = {"_ZN7cutlass7Kernel2I", "_Z23impl
 constexpr std::string_view kStateless[] = {"_ZN2at",   "_ZN13pytorch_flash",     "_ZN8cublasLt",
                                            "cudnn_",   "_ZN17cutlass__5x_cudnn", "_ZN21cask_plugin__5x_cudnn",
                                            "_ZN5cudnn"};
+/// What `torch.compile` generates. Its older versions call every kernel "triton_". A kernel that is written by hand
+/// may reach an array from its end, or from another array, and a rerun could not take such a pointer along.
+constexpr std::string_view kCompiled[] = {"triton_poi_", "triton_red_", "triton_per_", "triton_tem_"};
 /// Those of PyTorch's that scatter, or add by atomics, have other names.
 constexpr std::string_view kElementwise[] = {"_ZN2at6native29vectorized_elementwise_kernel",
                                              "_ZN2at6native27unrolled_elementwise_kernel",
@@ -58,7 +61,8 @@ Form formOf(std::string_view name) {
   if (beginsWithAny(name, kElementwise)) return Form::elementwiseKernel;
   if (isNative(name) && std::ranges::any_of(kNorms, isPart)) return Form::normKernel;
   if (beginsWithAny(name, kFamilies) || beginsWithAny(name, kOtherProducts)) return Form::product;
-  return beginsWithAny(name, kStateless) ? Form::statelessKernel : Form::kernel;
+  const bool isKnown = beginsWithAny(name, kStateless) || beginsWithAny(name, kCompiled) || name == "triton_";
+  return isKnown ? Form::statelessKernel : Form::kernel;
 }
 
 std::optional<std::string> familyOf(std::string_view name) {
@@ -74,7 +78,5 @@ std::optional<std::string> familyOf(std::string_view name) {
 }
 
 bool mayTakeTable(const std::string& name) { return !isNative(name) || declaresTable(name); }
-
-bool mayPointBeside(std::string_view name) { return formOf(name) == Form::kernel && !name.starts_with("triton_"); }
 
 }  // namespace huvm

@@ -19,8 +19,4 @@ std::optional<std::string> familyOf(std::string_view name);
 /// PyTorch's own kernels declare their tables of pointers in their parameters. Any other kernel may take one.
 bool mayTakeTable(const std::string& name);
 
-/// Whether it may be given a pointer that lies just outside its array, such as the array's end. The known libraries'
-/// kernels, and those that `torch.compile` generates, are given where each array begins.
-bool mayPointBeside(std::string_view name);
-
 }  // namespace huvm

@@ -28,10 +28,10 @@
   ONE(cuDevicePrimaryCtxReset_v2, (CUdevice device), (device), endPrimaryContext(call, device, true)) \
   ONE(cuModuleUnload, (CUmodule module), (module), unloadModule(call, module)) \
   ONE(cuLibraryUnload, (void* library), (library), unloadLibrary(call, library)) \
-  ONE(cuModuleLoad, (CUmodule* out, const char* path), (out, path), loadModuleFile(call, out, path)) \
-  ONE(cuModuleLoadData, (CUmodule* out, In image), (out, image), loadModule(call, out, image)) \
-  ONE(cuModuleLoadDataEx, (CUmodule* out, In image, unsigned n, In keys, In values), (out, image, n, keys, values), \
-      loadModule(call, out, image)) \
+  ONE(cuModuleLoad, (In out, In path), (out, path), withRoom(call)) \
+  ONE(cuModuleLoadData, (In out, In image), (out, image), withRoom(call)) \
+  ONE(cuModuleLoadDataEx, (In out, In image, unsigned n, In keys, In values), (out, image, n, keys, values), \
+      withRoom(call)) \
   ONE(cuModuleLoadFatBinary, (In out, In image), (out, image), withRoom(call)) \
   ONE(cuModuleGetFunction, (In out, In module, In name), (out, module, name), withRoom(call)) \
   ONE(cuLibraryGetModule, (In out, In library), (out, library), withRoom(call)) \

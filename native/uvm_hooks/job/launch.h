@@ -84,8 +84,6 @@ struct Launch {
   /// Launches with the same family code share one trial (intercept/names.h). It is 0 for a kernel of no family.
   std::uint32_t familyCode = 0;
   Form form = Form::opaque;
-  /// One of its pointers may lie just outside the array that it stands for.
-  bool mayPointBeside = false;
   /// For an elementwise kernel, how many elements it writes. For a copy or a memset, how many bytes.
   std::size_t elements = 0;
   /// Copies the job's call, for a rerun. It may be unset if the form is opaque, and works only until that call returns.

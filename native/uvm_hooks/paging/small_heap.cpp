@@ -5,6 +5,12 @@
 #include "base/sizes.h"
 
 namespace huvm {
+namespace {
+
+/// As the driver and PyTorch's own allocator align, so that libraries choose the same kernels.
+constexpr std::size_t kAlignment = 512;
+
+}  // namespace
 
 /// With room to spare, another frame is better than a wait for another stream.
 Frames::Taker SmallHeap::takerFor(const Stream* stream) const {
@@ -12,13 +18,13 @@ Frames::Taker SmallHeap::takerFor(const Stream* stream) const {
 }
 
 std::optional<CUdeviceptr> SmallHeap::take(std::size_t bytes, const Stream* stream) {
-  return extents_.take(roundUp(bytes, kSmallGrainBytes), [this, stream](const Fences& lastUse) {
+  return extents_.take(roundUp(bytes, kAlignment), [this, stream](const Fences& lastUse) {
     return !takerFor(stream).hasChoice || lastUse.pollOthers(stream);
   });
 }
 
 void SmallHeap::give(Extent extent, Fences lastUse) {
-  extents_.give({extent.address, roundUp(extent.bytes, kSmallGrainBytes)}, std::move(lastUse));
+  extents_.give({extent.address, roundUp(extent.bytes, kAlignment)}, std::move(lastUse));
 }
 
 void SmallHeap::grow(const Stream* stream) {
