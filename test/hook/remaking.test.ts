@@ -184,13 +184,27 @@ describe("with PyTorch's own allocator, where small tensors share segments", () 
     },
   );
 
-  test('a job that frees its segments and goes idle gives their memory back', async () => {
-    // In lockstep, no time passes without launches.
-    const quirks = { reportsTo, asksForMore: true, upset: 'all freed', biasReadsAll: true };
-    const job = await start(quirks, { HUVM_LOCKSTEP: undefined });
+  /**
+   * Starts a job that runs in real time, and lets it train until it has recipes. Whether its plan drops anything depends
+   * on when the daemon looks, so a job that has remade nothing after many steps makes way for another.
+   */
+  async function startRemaking(quirks: object, tries = 12) {
+    const job = await start({ ...quirks, asksForMore: true }, { HUVM_LOCKSTEP: undefined });
     const context = async () => (await ask(job.socket, 'status')).jobs[0].contexts[0];
-    // Only recipes can keep a freed segment, so the job trains until it has some.
-    for (await job.next(); (await context()).remadeBytes === 0; await job.next()) job.child.stdin.write('+');
+    for (let planned = 0; planned < 60; job.child.stdin.write('+')) {
+      await job.next();
+      const { remadeBytes, planId } = await context();
+      if (remadeBytes > 0) return { job, context };
+      if (planId > 0) planned++;
+    }
+    job.child.kill('SIGKILL');
+    expect(tries, 'tries left for a job that remakes').toBeGreaterThan(1);
+    return startRemaking(quirks, tries - 1);
+  }
+
+  test('a job that frees its segments and goes idle gives their memory back', async () => {
+    // Only recipes can keep a freed segment. And in lockstep, no time passes without launches.
+    const { job, context } = await startRemaking({ reportsTo, upset: 'all freed', biasReadsAll: true });
     job.child.stdin.write('.');
     await job.next();
     const cardMiB = async () => (await context()).cardBytes / MiB;
