@@ -151,3 +151,82 @@ function callOnLegacyStream(gpu, way) {
 test.each(['a free', 'a wait for an event'])('%s on the legacy stream is held up by a blocking one', async (input) => {
   expect(await boot(MACHINE).run(callOnLegacyStream, { env: hooked(), input })).toBe(0);
 });
+
+/** A stream that has a hold of its own is then held up, for longer, through the legacy stream. */
+function waitOnBothStreams(gpu, way) {
+  const { use, cu, get, alloc, stream, replayKernel, MiB } = gpu;
+  use();
+  const [kernel, early, late, bytes] = [replayKernel(), alloc(8), alloc(8), 4 * MiB];
+  const [blocking, other] = [get.StreamCreate(0), stream()];
+  const [behind, ...blocks] = Array.from({ length: 12 }, () => alloc(bytes));
+  const pass = (on, some, from = 1) => some.forEach((block) => kernel.launch(on, 0, [block, bytes, from, 1]));
+  for (const flag of [early, late]) cu.MemsetD32Async(flag, 0, 1, other);
+  pass(other, [...blocks, behind], 0);
+  cu.CtxSynchronize();
+
+  const [first, second] = way === 'a blocking' ? [blocking, 0] : [0, blocking];
+  cu.StreamWaitValue32_v2(first, early, 1, 0);
+  cu.StreamWaitValue32_v2(second, late, 1, 0);
+  pass(first, [behind]);
+  cu.StreamWriteValue32_v2(other, early, 1, 0);
+  cu.StreamSynchronize(other);
+  pass(other, [...blocks, ...blocks]);
+  cu.StreamWriteValue32_v2(other, late, 1, 0);
+  cu.CtxSynchronize();
+  return kernel.mismatches();
+}
+
+test.each(['a blocking', 'the legacy'])('%s stream with a hold of its own inherits a longer one', async (input) => {
+  expect(await boot(MACHINE).run(waitOnBothStreams, { env: hooked(), input })).toBe(0);
+});
+
+/** A stream of device 0 waits, and a copy behind it reads a block of device 1. Device 1 then pages, and ends the wait. */
+function waitOnOtherDevice(gpu) {
+  const { use, cu, get, alloc, stream, replayKernel, MiB } = gpu;
+  const bytes = 4 * MiB;
+  const zero = use(0);
+  const [waiter, target, flag] = [stream(), alloc(bytes), get.MemHostAlloc(8, 3)];
+  const one = use(1);
+  const [kernel, other] = [replayKernel(), stream()];
+  const [source, ...blocks] = Array.from({ length: 12 }, () => alloc(bytes));
+  const pass = (on, some, from = 1) => some.forEach((block) => kernel.launch(on, 0, [block, bytes, from, 1]));
+  cu.StreamWriteValue32_v2(other, flag, 0, 0);
+  pass(other, [...blocks, source], 0);
+  cu.CtxSynchronize();
+
+  cu.CtxSetCurrent(zero);
+  cu.StreamWaitValue32_v2(waiter, flag, 1, 0);
+  cu.MemcpyPeerAsync(target, zero, source, one, bytes, waiter);
+  cu.CtxSetCurrent(one);
+  pass(other, [...blocks, ...blocks]);
+  cu.StreamWriteValue32_v2(other, flag, 1, 0);
+  cu.CtxSynchronize();
+  cu.CtxSetCurrent(zero);
+  cu.CtxSynchronize();
+  return kernel.mismatches();
+}
+
+test("a stream that waits holds up another device's blocks", async () => {
+  expect(await boot(MACHINE).run(waitOnOtherDevice, { env: hooked() })).toBe(0);
+});
+
+function waitBeforeAllocating(gpu) {
+  const { use, cu, get, stream, replayKernel, MiB } = gpu;
+  use();
+  const [kernel, waiter, other, bytes, flag] = [replayKernel(), stream(), stream(), 4 * MiB, get.MemHostAlloc(8, 3)];
+  const pass = (on, some, from = 1) => some.forEach((block) => kernel.launch(on, 0, [block, bytes, from, 1]));
+  cu.StreamWriteValue32_v2(other, flag, 0, 0);
+  cu.CtxSynchronize();
+  cu.StreamWaitValue32_v2(waiter, flag, 1, 0);
+  pass(waiter, [get.MemAllocAsync(bytes, waiter)], 0);
+  const blocks = Array.from({ length: 11 }, () => get.MemAllocAsync(bytes, other));
+  pass(other, blocks, 0);
+  pass(other, blocks);
+  cu.StreamWriteValue32_v2(other, flag, 1, 0);
+  cu.CtxSynchronize();
+  return kernel.mismatches();
+}
+
+test("a wait before the job's first allocation holds its stream up", async () => {
+  expect(await boot(MACHINE).run(waitBeforeAllocating, { env: hooked() })).toBe(0);
+});

@@ -225,7 +225,8 @@ void Arena::finish(const Launch& launch, Ticket& ticket, bool isEnqueued, Lock& 
   }
   parts_.remaker.finish(launch, ticket, isEnqueued, lock);
   for (const Access& access : ticket.accesses) Ranges::noteUse(access.block->range, stream.tail());
-  if (launch.mayWait && (stream.context() == parts_.card.context || ticket.bytes > 0)) holds.open(stream);
+  // On another device's stream too, since what is queued behind it may name this arena's memory.
+  if (launch.mayWait) holds.open(stream);
   auto letGo = [this, accesses = std::move(ticket.accesses), isBlind = launch.isBlind, use = stream.tail()] {
     for (const Access& access : accesses) parts_.pager.unbook(*access.block);
     if (isBlind) parts_.pager.unbookAll(use);
@@ -238,7 +239,7 @@ void Arena::finish(const Launch& launch, Ticket& ticket, bool isEnqueued, Lock& 
 void Arena::inheritHolds(Stream& stream) {
   Holds& holds = parts_.holds;
   holds.release();
-  if (holds.holdsUp(&stream) || !holds.holdsUpImplicitly(stream)) return;
+  if (!holds.holdsUpImplicitly(stream)) return;
   stream.markBeforeHold();
   stream.advance();
   holds.open(stream);

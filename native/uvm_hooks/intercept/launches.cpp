@@ -77,6 +77,8 @@ CUresult serve(Launch launch, CUstream stream, Call call) {
 }
 
 CUresult serveOrCapture(Launch launch, CUstream stream, Call call, const Transfer* transfer) {
+  // A wait may come before the job's first allocation, and only an arena can keep its hold.
+  if (launch.mayWait && !Process::get().active) Process::get().contextFor(contextOf(stream));
   if (!Process::get().active) return call();
   if (Process::get().isCapturing(stream)) return withMapped(launch, call);
   return serve(std::move(launch), stream, transfer, [&](bool) { return call(); });

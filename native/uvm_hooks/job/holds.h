@@ -22,7 +22,7 @@ class Holds {
   /// Whether any arena has a hold. This needs no lock.
   static bool exist();
   [[nodiscard]] bool holdsUp(const Stream* stream) const;
-  /// Whether the stream's next work will be held up because the legacy stream and blocking streams wait for each other.
+  /// Whether the stream needs a new hold because the legacy stream and blocking streams wait for each other.
   [[nodiscard]] bool holdsUpImplicitly(const Stream& stream) const;
   /// Calls `letGo` when the stream's latest hold ends. The stream must be held up. `bytes` is what stays booked.
   void defer(const Stream* stream, std::size_t bytes, std::function<void()> letGo);
