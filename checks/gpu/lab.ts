@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { availableMemory } from 'node:process';
-import pLimit from 'p-limit';
+import pLimit, { type LimitFunction } from 'p-limit';
 import { type Card, watchFreeBytes } from '../../src/bench/card.js';
 import { execute } from '../../src/bench/child.js';
 import { type Job, type Outcome, Testbed } from '../../src/bench/testbed.js';
@@ -63,6 +63,8 @@ interface Part {
 const WATCH_MS = 200;
 /** Each holds about a GiB of host memory. */
 const MAX_WAITING_JOBS = Math.ceil(Math.min(availableMemory() / (4 * GiB), 24));
+/** What an untimed run may take of the card. */
+const UNTIMED_RUN_BYTES = 15 * GiB;
 /** What a crowded card has free, as a share of the job's peak. */
 const CROWDED_SHARE = 0.75;
 
@@ -78,6 +80,7 @@ export class Lab {
   private ranks = 0;
   private readonly freeBytes: () => number;
   private readonly admit = pLimit(MAX_WAITING_JOBS);
+  private readonly shareCard: LimitFunction;
   private readonly plays = new Map<string, Promise<Scene>>();
   private readonly traces = new Map<string, Promise<Trace>>();
 
@@ -87,6 +90,7 @@ export class Lab {
     private readonly onScene: (scene: Scene) => void,
   ) {
     this.freeBytes = watchFreeBytes(card);
+    this.shareCard = pLimit(Math.max(1, Math.floor(card.freeBytes / UNTIMED_RUN_BYTES)));
   }
 
   /** Throws unless the job ends well. */
@@ -166,7 +170,7 @@ export class Lab {
           trainers.push(...parts.map((part) => new Trainer(part.name, testbed, { ...this.jobFor(part), signal })));
           return Promise.all(trainers.map(({ ready }) => ready));
         });
-        await this.turns.take(rank, spec.untimed === true, () => takeTurn(testbed, trainers));
+        await this.turns.take(rank, spec.untimed === true, () => this.shareCard(takeTurn, testbed, trainers));
       } catch (error) {
         scene.failure = messageOf(error);
       }
