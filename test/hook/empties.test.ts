@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { PYTORCH_REPORT } from '../../bench/replayer/segments.js';
 import { MiB } from '../../src/sizes.js';
 import { boot } from '../emulator/machine.js';
-import { hooked, MACHINE, sharedLibrary, standIn } from './support.js';
+import { hooked, MACHINE, pytorchAllocator, standIn } from './support.js';
 
 async function run(program, input) {
   const daemon = await standIn();
@@ -166,10 +166,7 @@ test.each(['whole', 'node by node'])(
         env: hooked({ HUVM_ALLOCATOR: 'stream-ordered', HUVM_CHOSE_ALLOCATOR: '1' }),
         input: {
           way,
-          path: sharedLibrary(
-            'libc10_cuda.so',
-            'extern "C" char* getenv(const char*); extern "C" char* start() { return getenv("PYTORCH_CUDA_ALLOC_CONF"); }',
-          ),
+          path: pytorchAllocator(),
         },
       },
     );

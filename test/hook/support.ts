@@ -49,6 +49,13 @@ export function sharedLibrary(name: string, source = ''): string {
   return library;
 }
 
+/** A stand-in for the library of PyTorch's allocators. Its `start` reads their settings, as the real one does. */
+export const pytorchAllocator = () =>
+  sharedLibrary(
+    'libc10_cuda.so',
+    'extern "C" char* getenv(const char*); extern "C" char* start() { return getenv("PYTORCH_CUDA_ALLOC_CONF"); }',
+  );
+
 /** Builds a program before the file's tests. It ends once its input has, and gives what it printed. */
 export function compiled(name: string, source = `test/hook/${name}.cpp`) {
   const folder = mkdtempSync(join(tmpdir(), 'huvm-test-'));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "intercept/backend.h"
+#include "intercept/contexts.h"
 
 namespace huvm {
 namespace {
@@ -207,9 +208,17 @@ std::vector<CUdeviceptr> GraphMemory::launching(const Launch& graph) {
 void GraphMemory::collect() {
   if (!hasGarbage_.load(std::memory_order_relaxed) || !hasGarbage_.exchange(false)) return;
   std::erase_if(captures_, [](const auto& entry) { return entry.second.expired(); });
+  for (auto& [address, held] : held_) {
+    const bool wasOrphan =
+        std::exchange(held.isOrphan, std::ranges::all_of(held.captures, &std::weak_ptr<Capture>::expired));
+    if (wasOrphan || !held.isOrphan) continue;
+    // Any stream may still be reading an output that was freed in the capture. See `Capture::freedLast`.
+    const std::shared_ptr<Context> context = held.context.lock();
+    if (context && !held.live && !held.isTemporary) held.lastUse.add(workOnMemoryOf(context->arena().card().context));
+  }
   std::erase_if(held_, [&](const auto& entry) {
     const auto& [address, held] = entry;
-    if (!std::ranges::all_of(held.captures, &std::weak_ptr<Capture>::expired)) return false;
+    if (!held.isOrphan) return false;
     if (!held.lastUse.poll()) {
       hasGarbage_ = true;
       return false;

@@ -84,6 +84,8 @@ class GraphMemory {
     Fences lastUse{};
     /// The capture that allocated it has freed it too, and the job will not read it.
     bool isTemporary = false;
+    /// Its graphs are gone, and `lastUse` has the work that was queued by then.
+    bool isOrphan = false;
   };
 
   std::shared_ptr<Capture> captureOf(CUstream stream);
