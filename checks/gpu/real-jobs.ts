@@ -93,7 +93,7 @@ const distance = (a: Run, b: Run): number =>
 
 async function sameResults(lab: Lab, job: string): Promise<Finding[]> {
   const names = [paged(job), `${job}:native`, `${job}:native:again`];
-  const settings = 'untimed:--deterministic:--digest:--steps=24';
+  const settings = 'untimed:unheard:--deterministic:--digest:--steps=24';
   const [run, native, again] = await runAll(lab, ...names.map((name) => `${name}:${settings}`));
   if (native.digest !== again.digest) {
     return [
