@@ -209,15 +209,16 @@ export function assignFrames(step: Step, absences: readonly Eviction[], frameByt
   const queue = [...groupBy([...lives.keys()], placedAs)].map(([index, indexes]) => {
     const together = indexes.map((each) => lives[each]);
     const [{ block, evictions }] = together;
+    const stays = new Stays(together, crowding);
     return {
       block,
       index,
-      stays: new Stays(together, crowding),
+      stays,
       hasSeveralStays: Number(together.length > 1 || evictions.length > 0 || block.drops !== undefined),
-      length: sum(together, (life) => lifeOf(life.block, launches).to - lifeOf(life.block, launches).from),
+      length: stays.of(0, block.bytes).launches,
     };
   });
-  // First fit does best with the hardest first: what has several stays, and then what stays longest.
+  // First fit does best with the hardest first: what has several stays, and then what is on the card longest.
   queue.sort((a, b) => b.hasSeveralStays - a.hasSeveralStays || b.length - a.length || b.block.bytes - a.block.bytes);
 
   const packer = new Packer(launches, frameBytes);

@@ -1,4 +1,5 @@
 // What plans achieve, with the real hook and daemon, on the emulated clock.
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { mean } from '../../src/bench/measure.js';
 import { findTrace } from '../../src/bench/traces.js';
@@ -40,6 +41,16 @@ test.concurrent('a step whose widest launch nearly fills the card still remakes 
   const result = await replayPaged('vgg16', { machine: 'h200', oversubscription: 2 });
   expect(result).toMatchObject(smooth);
   expect(result.remadeBytes).toBeGreaterThan(2 * GiB);
+});
+
+// Its optimizer passes several times over many small blocks, each of which needs the same frames at each pass.
+test.concurrent('a step whose blocks come and go many times packs, with its drops', async () => {
+  const result = await replayPaged(join(import.meta.dirname, 'fsdp.trace.gz'), {
+    machine: 'h200',
+    oversubscription: 1.52,
+  });
+  expect(result).toMatchObject({ verified: true, mappingCalls: 0 });
+  expect(result.remadeBytes).toBeGreaterThan(GiB);
 });
 
 /** Steps whose sizes never repeat, with an output that outlives each, and a kernel that only short ones launch. */
