@@ -1,7 +1,7 @@
 // Folds the periods that a job has run into one step that goes round, and that has room for any of them.
 import { groupBy } from '../group-by.js';
 import { roundToGrain } from '../pager/pieces.js';
-import { type Block, bytesOverTime, modulo, type Step } from '../pager/step.js';
+import { type Block, bytesOverTime, modulo, type Span, type Step } from '../pager/step.js';
 import type { Op } from '../protocol/plan.js';
 import { MIN_BLOCK_BYTES } from '../sizes.js';
 import { sum } from '../sum.js';
@@ -124,14 +124,27 @@ function splitIntoLives(uses: TimedUse[], ends: number[], launches: number): { u
   return [...lives].map(([dies, ofLife]) => ({ uses: ofLife, dies }));
 }
 
-/** The last place before which least is live. A new plan takes over there, with few blocks in its way. */
-function quietestPlace(positions: readonly (Position | undefined)[]): number {
-  const lives = positions.flatMap((position, place) =>
+/** Bytes that are live between two places. */
+type Life = Span & { bytes: number };
+
+const livesOfPositions = (positions: readonly (Position | undefined)[]): Life[] =>
+  positions.flatMap((position, place) =>
     position?.dies
       ? [{ from: place + 1, to: Math.min(position.dies, place + positions.length), bytes: position.bytes }]
       : [],
   );
-  const live = bytesOverTime(positions.length, lives);
+
+function livesOfSegment(bytes: number, uses: Uses, emptyings: number[], places: number): Life[] {
+  const lives = splitIntoLives([...uses], emptyings, places);
+  return lives.map((life) => ({ from: Math.min(...life.uses.map(([place]) => place)) + 1, to: life.dies, bytes }));
+}
+
+/**
+ * The last place before which least is live, where the step is to start. A new plan takes over there, with few blocks in
+ * its way. And a block that is live there cannot be remade afterwards.
+ */
+function quietestPlace(lives: readonly Life[], places: number): number {
+  const live = bytesOverTime(places, lives);
   return live.lastIndexOf(live.reduce((least, bytes) => Math.min(least, bytes)));
 }
 
@@ -152,7 +165,11 @@ export function foldCycle(history: History, period: Period): Cycle {
   const launchesBefore = [0];
   for (const [{ type }] of places) launchesBefore.push((launchesBefore.at(-1) ?? 0) + Number(type === 'launch'));
   const launches = launchesBefore[places.length];
-  const cut = quietestPlace(positions);
+  const emptyings = findEmptyings(sightings);
+  const segmentLives = [...emptyings].flatMap(([id, ends]) =>
+    livesOfSegment(allocations.get(id)?.bytes ?? 0, lasting.get(id) ?? new Map(), ends, places.length),
+  );
+  const cut = quietestPlace([...livesOfPositions(positions), ...segmentLives], places.length);
   const timeOf = (place: number): number =>
     Math.floor(place / places.length) * launches + launchesBefore[place % places.length] - launchesBefore[cut];
   const blockOf = (bytes: number, uses: TimedUse[], dies: number): Block => {
@@ -204,7 +221,6 @@ export function foldCycle(history: History, period: Period): Cycle {
     cycle.repeatable.push(launch.repeatable);
     cycle.lean.push(launch.lean === true);
   }
-  const emptyings = findEmptyings(sightings);
   const inEachTurn = (place: number): number[] =>
     Array.from({ length: turns }, (_, turn) => modulo(timeOf(place), launches) + turn * launches);
   for (const [id, places] of lasting) {

@@ -118,3 +118,23 @@ test('what an evaluation pass frees at once has the slot in which training keeps
   const activations = blocks.filter(({ bytes }) => bytes === 8 * MiB);
   expect(activations.map(({ uses }) => uses.length >= 2)).toEqual(Array(LAYERS).fill(true));
 });
+
+test("a step on PyTorch's own allocator starts where its segments are empty, wherever its period was found to", () => {
+  const job = new Job();
+  const segments = Array.from({ length: 6 }, () => job.alloc(8 * MiB));
+  for (let step = 0; step < 5; step++) {
+    for (const segment of segments) job.launch(1, segment);
+    for (const segment of segments.toReversed()) {
+      job.launch(2, segment);
+      job.records.push({ type: 'emptied', id: segment });
+    }
+  }
+  const history = new History();
+  for (const record of job.take()) history.add(record);
+  const launches = 2 * segments.length;
+  for (let shift = 1; shift <= launches; shift++) {
+    const bounds = [0, 1, 2, 3].map((period) => segments.length + shift + period * launches);
+    const { blocks } = foldCycle(history, { bounds, typical: [true, true, true] });
+    expect(Math.max(...blocks.map(({ dies }) => dies)), `shifted by ${shift}`).toBe(launches);
+  }
+});
