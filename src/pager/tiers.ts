@@ -1,5 +1,5 @@
 import { FIRST_DONOR, HOST, type Place } from '../protocol/records.js';
-import { sum } from '../sum.js';
+import { greatest, sum } from '../sum.js';
 import type { Resources } from './resources.js';
 import { withinPeriod } from './step.js';
 import { STEADY_LAP, type Trip } from './trips.js';
@@ -36,7 +36,7 @@ function park(trips: readonly Trip[], room: readonly number[], { donors }: Resou
     for (const { from, to } of spans) for (let at = from; at < to; at++) held[donor][at] += trip.bytes;
     return FIRST_DONOR + donor;
   });
-  return { places, peaks: held.map((bytes) => bytes.reduce((most, now) => Math.max(most, now), 0)) };
+  return { places, peaks: held.map(greatest) };
 }
 
 /** Sends every trip to a donor if they all fit. If not, the donors also become lanes to the host. */

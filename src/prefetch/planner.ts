@@ -7,7 +7,7 @@ import type { Resources } from '../pager/resources.js';
 import { liveBytes, namedBytes, type Step } from '../pager/step.js';
 import { chooseTiers, type Tiers } from '../pager/tiers.js';
 import { findTrips } from '../pager/trips.js';
-import { sum } from '../sum.js';
+import { greatest, sum } from '../sum.js';
 import { type Schedule, scheduleMoves } from './schedule.js';
 
 export interface Layout extends Omit<Packing, 'excess'>, Schedule {
@@ -63,7 +63,7 @@ function pack(step: Step, resources: Resources, { headroom, thrifty }: Approach)
   // Small allocations may yet need another frame, and would spoil the plan by taking one of its own.
   const frames = resources.frames - Number(resources.frames > 64);
   const live = liveBytes(step);
-  const peakBytes = live.reduce((most, bytes) => Math.max(most, bytes), 0);
+  const peakBytes = greatest(live);
   const mostOverflow = Math.max(0, hostLimitBytes + sum(donors, ({ leaseBytes }) => leaseBytes) - 2 * frameBytes);
   const { least, most } = linkRates(resources, peakBytes - frames * frameBytes);
   const named = namedBytes(step);
@@ -128,10 +128,7 @@ function guessStepStall(step: Step, resources: Resources): number {
   const roomBytes = PACKED_SHARE * resources.frames * resources.frameBytes;
   const overflow = live.map((bytes) => bytes - roomBytes);
   const evictions = chooseEvictions(step, overflow, resources.frameBytes, false);
-  const { least } = linkRates(
-    resources,
-    overflow.reduce((most, bytes) => Math.max(most, bytes)),
-  );
+  const { least } = linkRates(resources, greatest(overflow));
   // Some of the margin stays, since a few drops too many cost far less than a few too few.
   const rate = (least + least / RATE_MARGIN) / 2;
   return evictions ? guessStall(step, evictions, live.fill(roomBytes), rate) : Infinity;

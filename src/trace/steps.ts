@@ -1,5 +1,6 @@
 // Finds the steps of a finished job.
 import { findPeriod, type JobEvent } from '../prefetch/period.js';
+import { greatest } from '../sum.js';
 import type { Trace, TraceEvent } from './trace.js';
 
 /**
@@ -26,19 +27,18 @@ function quietest(live: readonly number[], from: number, to: number): number {
   return best;
 }
 
-const mostOf = (bytes: readonly number[]): number => bytes.reduce((most, each) => Math.max(most, each), 0);
-
 /** A job's ending is no part of its period, so several ends are tried. */
 function longestRun(events: readonly JobEvent[], live: readonly number[]): number[] {
   let best: number[] = [];
-  const isSetUp = (end = 0): boolean => mostOf(live.slice(0, end)) < SET_UP_SHARE * mostOf(live);
+  const leastBytes = SET_UP_SHARE * greatest(live);
+  const setUpEnd = live.findIndex((bytes) => bytes >= leastBytes);
   const reach = (bounds: number[]): number => (bounds.at(-1) ?? 0) - (bounds.at(0) ?? 0);
   // As it ends it frees even its weights, which would then not count as lasting.
   const end = events.findLastIndex((event) => event.type === 'launch') + 1;
   for (let cut = 0; end - cut > 1.5 * reach(best); cut = Math.ceil(1.5 * cut + end / 200)) {
     // To the job's author a step ends with the optimizer, however small its state is.
     const bounds = findPeriod(events.slice(0, end - cut), () => 1)?.bounds ?? [];
-    if (reach(bounds) > reach(best) && !isSetUp(bounds.at(-1))) best = bounds;
+    if (reach(bounds) > reach(best) && (bounds.at(-1) ?? 0) > setUpEnd) best = bounds;
   }
   return best;
 }

@@ -1,12 +1,9 @@
 // Dropping blocks and making them again, with the real hook and the real daemon's plans.
 import { execFileSync } from 'node:child_process';
-import { join } from 'node:path';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { PYTORCH_REPORT } from '../../bench/replayer/segments.js';
-import { startDaemon } from '../../src/bench/daemon.js';
 import { countBetween, findSteps } from '../../src/bench/measure.js';
 import { ask } from '../../src/daemon/client.js';
-import { emulatorEnvironment } from '../../src/emulator/index.js';
 import { renderMetrics } from '../../src/metrics/render.js';
 import { MiB } from '../../src/sizes.js';
 import { traceOf } from '../../src/trace/from-records.js';
@@ -16,7 +13,7 @@ import { peakBytes } from '../../src/trace/trace.js';
 import { writeTrace } from '../../src/trace/write.js';
 import { boot } from '../emulator/machine.js';
 import { HUVM, scratchFile } from '../support/replays.js';
-import { hooked, MACHINE } from './support.js';
+import { hooked, MACHINE, withDaemon } from './support.js';
 import { train } from './training.js';
 
 const RIGHT = { wrong: 0, extraCounts: 0 };
@@ -24,23 +21,12 @@ const ELEMENTWISE = '_ZN2at6native29vectorized_elementwise_kernel';
 const NORM = '_ZN2at6native28vectorized_layer_norm_kernel';
 
 /** The job needs about 230 MiB. */
-async function start(input: object, more: object = {}) {
-  const gpu = boot({ gpus: [{ memory: '1g' }] });
-  const folder = scratchFile('');
-  const [socket, recorder] = [join(folder, 'daemon'), join(folder, 'recorder')];
-  const daemon = await startDaemon({ socket, env: emulatorEnvironment(gpu.machine, join(folder, 'machine')) });
-  onTestFinished(() => daemon.stop('SIGKILL'));
+async function start(input: object, more: object = {}, card: object = {}) {
+  const { gpu, daemon, socket, env } = await withDaemon(card);
+  const recorder = scratchFile('recorder');
   let records = [];
   const close = await listenForHooks(recorder, (recording) => (records = recording.records));
-  const env = hooked({
-    HUVM_SOCKET: socket,
-    HUVM_RECORDER: recorder,
-    HUVM_LOCKSTEP: '64',
-    HUVM_GPU_MEMORY: '160m',
-    HUVM_HOST_MEMORY: '1g',
-    ...more,
-  });
-  const job = gpu.start(train, { env, input });
+  const job = gpu.start(train, { env: { ...env, HUVM_RECORDER: recorder, HUVM_GPU_MEMORY: '160m', ...more }, input });
   const ended = Promise.all([job.ended, job.stderr]).then(async ([[status], stderr]) => {
     await close();
     const { from, to, ms } = findSteps(records).at(-2) ?? { from: 0, to: 0 };
@@ -184,27 +170,13 @@ describe("with PyTorch's own allocator, where small tensors share segments", () 
     },
   );
 
-  /**
-   * Starts a job that runs in real time, and lets it train until it has recipes. Whether its plan drops anything depends
-   * on when the daemon looks, so a job that has remade nothing after many steps makes way for another.
-   */
-  async function startRemaking(quirks: object, tries = 12) {
-    const job = await start({ ...quirks, asksForMore: true }, { HUVM_LOCKSTEP: undefined });
-    const context = async () => (await ask(job.socket, 'status')).jobs[0].contexts[0];
-    for (let planned = 0; planned < 60; job.child.stdin.write('+')) {
-      await job.next();
-      const { remadeBytes, planId } = await context();
-      if (remadeBytes > 0) return { job, context };
-      if (planId > 0) planned++;
-    }
-    job.child.kill('SIGKILL');
-    expect(tries, 'tries left for a job that remakes').toBeGreaterThan(1);
-    return startRemaking(quirks, tries - 1);
-  }
-
   test('a job that frees its segments and goes idle gives their memory back', async () => {
     // Only recipes can keep a freed segment. And in lockstep, no time passes without launches.
-    const { job, context } = await startRemaking({ reportsTo, upset: 'all freed', biasReadsAll: true });
+    // The slow link makes remaking clearly better than moving.
+    const input = { reportsTo, upset: 'all freed', biasReadsAll: true, asksForMore: true };
+    const job = await start(input, { HUVM_LOCKSTEP: undefined }, { hostRate: '10GB' });
+    const context = async () => (await ask(job.socket, 'status')).jobs[0].contexts[0];
+    for (await job.next(); (await context()).remadeBytes === 0; await job.next()) job.child.stdin.write('+');
     job.child.stdin.write('.');
     await job.next();
     const cardMiB = async () => (await context()).cardBytes / MiB;

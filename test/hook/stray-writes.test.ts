@@ -1,12 +1,7 @@
 // Writes that remaking could lose or repeat in silence, since they do not go where the hook expects them.
-import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { PYTORCH_REPORT } from '../../bench/replayer/segments.js';
-import { startDaemon } from '../../src/bench/daemon.js';
-import { emulatorEnvironment } from '../../src/emulator/index.js';
-import { boot } from '../emulator/machine.js';
-import { scratchFile } from '../support/replays.js';
-import { hooked } from './support.js';
+import { withDaemon } from './support.js';
 
 /** Each layer has a slow kernel and then a quick one, whose output is worth dropping. */
 function train(gpu, { way, reportsTo }) {
@@ -73,13 +68,8 @@ function train(gpu, { way, reportsTo }) {
 }
 
 async function start(input: object) {
-  const gpu = boot({ gpus: [{ memory: '1g' }] });
-  const folder = scratchFile('');
-  const socket = join(folder, 'daemon');
-  const daemon = await startDaemon({ socket, env: emulatorEnvironment(gpu.machine, join(folder, 'machine')) });
-  onTestFinished(() => daemon.stop('SIGKILL'));
-  const env = hooked({ HUVM_SOCKET: socket, HUVM_LOCKSTEP: '64', HUVM_GPU_MEMORY: '140m', HUVM_HOST_MEMORY: '1g' });
-  return gpu.start(train, { env, input });
+  const { gpu, env } = await withDaemon();
+  return gpu.start(train, { env: { ...env, HUVM_GPU_MEMORY: '140m' }, input });
 }
 
 const RIGHT = { wrong: 0, extraCounts: 0, spoiltBytes: 0 };

@@ -8,10 +8,13 @@ import { basename, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { compile } from '../../checks/support/compile.js';
+import { startDaemon } from '../../src/bench/daemon.js';
+import { emulatorEnvironment } from '../../src/emulator/index.js';
 import { auditedHookLibrary, packageRoot } from '../../src/paths.js';
 import { decodeHookMessage, encodeLeases, encodeSynced, type Hello, type Stats } from '../../src/protocol/messages.js';
 import { decodeRecords, type HookRecord } from '../../src/protocol/records.js';
 import { readBodies } from '../../src/protocol/wire.js';
+import { boot } from '../emulator/machine.js';
 import { scratchFile } from '../support/replays.js';
 
 export const MACHINE = { gpus: [{ count: 3, memory: '256m' }], nvlink: { switchRate: '375GB' } };
@@ -40,6 +43,16 @@ export const hooked = (more: Record<string, string> = {}) => ({
   ...sanitized,
   ...more,
 });
+
+/** An emulated card of 1 GiB with a real daemon, and the environment of a job that is in lockstep with that. */
+export async function withDaemon(card: object = {}) {
+  const gpu = boot({ gpus: [{ memory: '1g', ...card }] });
+  const folder = scratchFile('');
+  const socket = join(folder, 'daemon');
+  const daemon = await startDaemon({ socket, env: emulatorEnvironment(gpu.machine, join(folder, 'machine')) });
+  onTestFinished(() => daemon.stop('SIGKILL'));
+  return { gpu, daemon, socket, env: hooked({ HUVM_SOCKET: socket, HUVM_LOCKSTEP: '64', HUVM_HOST_MEMORY: '1g' }) };
+}
 
 /** Builds a shared library, for a job to load with `load` of program.js. */
 export function sharedLibrary(name: string, source = ''): string {
