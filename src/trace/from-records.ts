@@ -1,5 +1,6 @@
 // Turns what a hook recorded into a trace, with the marks that the job's period gives.
 import type { HookRecord } from '../protocol/records.js';
+import { MIN_BLOCK_BYTES } from '../sizes.js';
 import { findStepStarts } from './steps.js';
 import type { Trace, TraceEvent } from './trace.js';
 
@@ -7,6 +8,8 @@ export type JobRecord = Extract<HookRecord, { type: 'alloc' | 'free' | 'launch' 
 
 /** The periods that stay in the set-up, since first steps are slow. */
 const EARLY_PERIODS = 2;
+/** A job that still gains lasting blocks after this many periods is taken to do so for ever. */
+const MAX_GROWING_PERIODS = 16;
 /** The periods in the repeat section: more where they differ in their sizes. */
 const EQUAL_PERIODS = 3;
 const VARIED_PERIODS = 12;
@@ -66,6 +69,19 @@ function closeSection(setup: TraceEvent[], repeat: TraceEvent[]): Trace {
   return { setup: [...setup, ...entering.map(free)], repeat: closed };
 }
 
+/**
+ * How many periods pass until the job has all of its lasting blocks. A loss scaler skips the first updates, so an
+ * optimizer's state can come late. In a repeat section it would be made anew on each pass.
+ */
+function countGrowingPeriods(periods: readonly TraceEvent[][]): number {
+  const freed = new Set(periods.flat().flatMap((event) => (event.type === 'free' ? [event.id] : [])));
+  const lasts = (event: TraceEvent): boolean =>
+    event.type === 'alloc' && event.bytes >= MIN_BLOCK_BYTES && !freed.has(event.id);
+  // The outputs of the last periods have had no time to be freed.
+  const judged = periods.slice(0, -EQUAL_PERIODS).slice(0, MAX_GROWING_PERIODS);
+  return 1 + judged.findLastIndex((period) => period.some(lasts));
+}
+
 /** A job that repeats is cut short after its repeat section. One that does not gets no marks. */
 export function traceOf(records: readonly HookRecord[]): Trace {
   const events = toEvents(records);
@@ -75,10 +91,11 @@ export function traceOf(records: readonly HookRecord[]): Trace {
 
   const allocated = (period: TraceEvent[]): number =>
     period.reduce((bytes, event) => bytes + (event.type === 'alloc' ? event.bytes : 0), 0);
-  const varied = new Set(periods.slice(EARLY_PERIODS).map(allocated)).size > 1;
+  const growing = countGrowingPeriods(periods);
+  const varied = new Set(periods.slice(Math.max(growing, EARLY_PERIODS)).map(allocated)).size > 1;
   const most = Math.max(1, Math.floor(MAX_REPEAT_EVENTS / periods[periods.length - 1].length));
   const count = Math.min(most, varied ? VARIED_PERIODS : EQUAL_PERIODS);
-  const first = Math.max(0, Math.min(EARLY_PERIODS, periods.length - count));
+  const first = Math.max(growing, Math.min(EARLY_PERIODS, periods.length - count));
   const marked = (from: number, to: number): TraceEvent[] =>
     periods.slice(from, to).flatMap((period): TraceEvent[] => [{ type: 'step' }, ...period]);
   const repeat = marked(first, first + count);

@@ -7,7 +7,7 @@ import { countSteps, peakBytes } from '../../src/trace/trace.js';
 import { formatTrace } from '../../src/trace/write.js';
 
 /** The records of a job whose every step keeps its output until the middle of the next. */
-function job(sizes: number[], tuningRounds = 0) {
+function job(sizes: number[], tuningRounds = 0, stateStep = -1) {
   const records = [1, 2].map((kernel) => ({ type: 'kernel', kernel, name: `void step<${kernel}>(int, int)` }));
   let [ids, serials] = [0, 0];
   const alloc = (bytes) => (records.push({ type: 'alloc', id: ++ids, stream: 0, bytes, offset: 0 }), ids);
@@ -24,7 +24,8 @@ function job(sizes: number[], tuningRounds = 0) {
     free(trial);
   }
   let output = alloc(2 * MiB);
-  for (const bytes of sizes) {
+  for (const [step, bytes] of sizes.entries()) {
+    if (step === stateStep) alloc(6 * MiB);
     const activations = alloc(bytes);
     launch(1, weights, output, activations);
     const next = alloc(2 * MiB);
@@ -56,6 +57,12 @@ test("an autotuner's long loop is not taken for the steps that follow it", () =>
   const trace = roundTrip(job(Array(10).fill(16 * MiB), 200));
   expect(peakBytes(trace)).toBe(28 * MiB);
   expect(trace.repeat.filter(({ bytes }) => bytes === 16 * MiB)).toHaveLength(3);
+});
+
+test("an optimizer's state that comes late is made in the set-up, and not on each pass", () => {
+  const { setup, repeat } = roundTrip(job(Array(14).fill(16 * MiB), 0, 4));
+  expect([setup, repeat].map((events) => events.filter(({ bytes }) => bytes === 6 * MiB).length)).toEqual([1, 0]);
+  expect(countSteps(repeat)).toBe(3);
 });
 
 test('a job that does not repeat is kept whole, with no marks', () => {
