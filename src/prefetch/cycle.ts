@@ -134,8 +134,8 @@ const livesOfPositions = (positions: readonly (Position | undefined)[]): Life[] 
       : [],
   );
 
-function livesOfSegment(bytes: number, uses: Uses, emptyings: number[], places: number): Life[] {
-  const lives = splitIntoLives([...uses], emptyings, places);
+function livesOfSegment(bytes: number, uses: TimedUse[], emptyings: number[], places: number): Life[] {
+  const lives = splitIntoLives(uses, emptyings, places);
   return lives.map((life) => ({ from: Math.min(...life.uses.map(([place]) => place)) + 1, to: life.dies, bytes }));
 }
 
@@ -167,7 +167,7 @@ export function foldCycle(history: History, period: Period): Cycle {
   const launches = launchesBefore[places.length];
   const emptyings = findEmptyings(sightings);
   const segmentLives = [...emptyings].flatMap(([id, ends]) =>
-    livesOfSegment(allocations.get(id)?.bytes ?? 0, lasting.get(id) ?? new Map(), ends, places.length),
+    livesOfSegment(allocations.get(id)?.bytes ?? 0, [...(lasting.get(id) ?? [])], ends, places.length),
   );
   const cut = quietestPlace([...livesOfPositions(positions), ...segmentLives], places.length);
   const timeOf = (place: number): number =>
