@@ -19,6 +19,8 @@ import { train } from './training.js';
 const RIGHT = { wrong: 0, extraCounts: 0 };
 const ELEMENTWISE = '_ZN2at6native29vectorized_elementwise_kernel';
 const NORM = '_ZN2at6native28vectorized_layer_norm_kernel';
+/** On the default link, moving the blocks is about as fast as remaking them for some quirks, and a plan may do either. */
+const SLOW_LINK = { hostRate: '10GB' };
 
 /** The job needs about 230 MiB. */
 async function start(input: object, more: object = {}, card: object = {}) {
@@ -41,8 +43,8 @@ async function start(input: object, more: object = {}, card: object = {}) {
   return { ...job, daemon, socket, ended };
 }
 
-async function run(input: object, more?: object) {
-  const job = await start(input, more);
+async function run(input: object, more?: object, card?: object) {
+  const job = await start(input, more, card);
   return { result: await job.next(), ...(await job.ended) };
 }
 
@@ -104,7 +106,8 @@ describe.each([
   ['an elementwise kernel has only ever written what was there', { refills: ELEMENTWISE }],
   ['such a kernel also reads a weight', { refills: ELEMENTWISE, refillsFromWeight: true }],
   ['a late kernel of a family uses its workspace', { quickName: 'ampere_128x64', relative: 'ampere_32x32', steps: 16 }],
-  ['there are two backward passes', { retains: true }],
+  // All blocks are back after the first pass, so drops take little off the peak. They pay only if it nearly fits.
+  ['there are two backward passes', { retains: true }, { HUVM_GPU_MEMORY: '208m' }],
   ['the optimizer steps during the backward pass', { updatesInBackward: true }],
   ['an optimizer that has looked idle changes the inputs', { idleSteps: 12, upset: 'early update' }],
   ['the inputs are freed', { upset: 'inputs freed' }],
@@ -114,9 +117,9 @@ describe.each([
   ['a graph changes blocks in place', { inGraph: true, inPlace: ELEMENTWISE }],
   ['a graph reads small allocations that nothing has written', { inGraph: true, emptyBytes: 64 }],
   ['a stream waits for a value', { upset: 'wait' }],
-])('when %s', (_, quirks) => {
+])('when %s', (_, quirks, env?) => {
   test('blocks are remade, and right', async () => {
-    const { result, status, all } = await run(quirks);
+    const { result, status, all } = await run(quirks, env, SLOW_LINK);
     expect({ ...result, status }).toEqual({ ...RIGHT, status: 0 });
     expect(all.remadeBytes).toBeGreaterThan(0);
   });
@@ -157,7 +160,7 @@ describe("with PyTorch's own allocator, where small tensors share segments", () 
     { upset: 'inputs freed' },
     { upset: 'exception' },
   ])('blocks are remade, and right, with %j', async (quirks) => {
-    const { result, status, all } = await run({ reportsTo, ...quirks });
+    const { result, status, all } = await run({ reportsTo, ...quirks }, {}, SLOW_LINK);
     expect({ ...result, status }).toEqual({ ...RIGHT, status: 0 });
     expect(all.remadeBytes).toBeGreaterThan(0);
   });
@@ -172,9 +175,8 @@ describe("with PyTorch's own allocator, where small tensors share segments", () 
 
   test('a job that frees its segments and goes idle gives their memory back', async () => {
     // Only recipes can keep a freed segment. And in lockstep, no time passes without launches.
-    // The slow link makes remaking clearly better than moving.
     const input = { reportsTo, upset: 'all freed', biasReadsAll: true, asksForMore: true };
-    const job = await start(input, { HUVM_LOCKSTEP: undefined }, { hostRate: '10GB' });
+    const job = await start(input, { HUVM_LOCKSTEP: undefined }, SLOW_LINK);
     const context = async () => (await ask(job.socket, 'status')).jobs[0].contexts[0];
     for (await job.next(); (await context()).remadeBytes === 0; await job.next()) job.child.stdin.write('+');
     job.child.stdin.write('.');
