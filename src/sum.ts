@@ -7,3 +7,10 @@ export const greatest = (values: Iterable<number>): number => {
   for (const value of values) most = Math.max(most, value);
   return most;
 };
+
+/** The same for `Math.min`. It is Infinity for none. */
+export const smallest = (values: Iterable<number>): number => {
+  let least = Infinity;
+  for (const value of values) least = Math.min(least, value);
+  return least;
+};

@@ -4,7 +4,7 @@ import { roundToGrain } from '../pager/pieces.js';
 import { type Block, bytesOverTime, modulo, type Span, type Step } from '../pager/step.js';
 import type { Op } from '../protocol/plan.js';
 import { MIN_BLOCK_BYTES } from '../sizes.js';
-import { sum } from '../sum.js';
+import { smallest, sum } from '../sum.js';
 import type { History } from './history.js';
 import type { Period } from './period.js';
 import { mergePeriods, type SeenAllocation, type SeenUse, type Sightings } from './sightings.js';
@@ -136,7 +136,7 @@ const livesOfPositions = (positions: readonly (Position | undefined)[]): Life[] 
 
 function livesOfSegment(bytes: number, uses: TimedUse[], emptyings: number[], places: number): Life[] {
   const lives = splitIntoLives(uses, emptyings, places);
-  return lives.map((life) => ({ from: Math.min(...life.uses.map(([place]) => place)) + 1, to: life.dies, bytes }));
+  return lives.map((life) => ({ from: smallest(life.uses.map(([place]) => place)) + 1, to: life.dies, bytes }));
 }
 
 /**
@@ -145,7 +145,7 @@ function livesOfSegment(bytes: number, uses: TimedUse[], emptyings: number[], pl
  */
 function quietestPlace(lives: readonly Life[], places: number): number {
   const live = bytesOverTime(places, lives);
-  return live.lastIndexOf(live.reduce((least, bytes) => Math.min(least, bytes)));
+  return live.lastIndexOf(smallest(live));
 }
 
 const isPaged = (made?: { bytes: number; isLodger: boolean }): boolean =>

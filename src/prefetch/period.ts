@@ -1,7 +1,7 @@
 // Nobody tells huvm where a step starts, so it finds the period in what the job does. Sizes, kernels and the number of
 // allocations may differ from step to step. What repeats is the way in which launches name the long-lived allocations.
 import { MIN_BLOCK_BYTES } from '../sizes.js';
-import { sum } from '../sum.js';
+import { greatest, smallest, sum } from '../sum.js';
 
 /** What a job did. A hook's records fit this shape. */
 export type JobEvent =
@@ -183,11 +183,9 @@ function isWholeStep(launches: Launches, periods: readonly number[][]): boolean 
   if (namedIn(0.6 * periods.length) < 0.9 * namedIn(periods.length > 4 ? 1 : 2)) return false;
 
   // Between whole steps, about the same is live each time.
-  const floors = periods.map(([from, to]) =>
-    launches.leastPassingBytes.slice(from, to).reduce((a, b) => Math.min(a, b)),
-  );
+  const floors = periods.map(([from, to]) => smallest(launches.leastPassingBytes.slice(from, to)));
   floors.sort((a, b) => a - b);
-  const passing = launches.passingBytes.slice(periods[0][0]).reduce((a, b) => Math.max(a, b));
+  const passing = greatest(launches.passingBytes.slice(periods[0][0]));
   const peak = Math.max(passing, sum([...launches.lasting.values()], Number));
   const outliers = Math.floor(floors.length / 8);
   return floors[floors.length - 1 - outliers] - floors[outliers] <= peak / 8;

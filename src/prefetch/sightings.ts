@@ -1,5 +1,5 @@
 // Picks the periods that a plan is to learn from, and merges them.
-import { sum } from '../sum.js';
+import { greatest, sum } from '../sum.js';
 import { align, type Call } from './align.js';
 import type { SeenEvent, SeenLaunch } from './history.js';
 import type { Period } from './period.js';
@@ -56,7 +56,7 @@ function choosePeriods(events: readonly SeenEvent[], { bounds, typical }: Period
     sum(events.slice(bounds[period], bounds[period + 1]), (event) => (event.type === 'alloc' ? event.bytes : 0)),
   );
   // A marker may lie in mid-step, so one step's blocks are in two periods. The very first has the job's set-up in it.
-  const most = all[allocated.indexOf(allocated.slice(0, -1).reduce((a, b) => Math.max(a, b)))];
+  const most = all[allocated.indexOf(greatest(allocated.slice(0, -1)))];
   return all.filter((period) => latest.includes(period) || (Math.abs(period - most) <= 1 && period > 0));
 }
 
