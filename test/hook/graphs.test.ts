@@ -1,7 +1,7 @@
 // Graphs on a budget of 32 MiB.
 import { describe, expect, test } from 'vitest';
 import { boot } from '../emulator/machine.js';
-import { hooked, MACHINE, pytorchAllocator, standIn } from './support.js';
+import { hooked, MACHINE, standIn } from './support.js';
 
 const MiB = 2 ** 20;
 
@@ -71,46 +71,6 @@ describe.each(['paged', 'check'])('in mode %s', (mode) => {
   );
 });
 
-test('what a capture allocates is within the budget, is reused, and lasts for as long as its graph', async () => {
-  const daemon = await standIn();
-  const seen = await boot(MACHINE).run(
-    async ({ use, cu, get, stream, capture, instantiate, replayKernel, MiB }) => {
-      use();
-      const [kernel, on, bytes] = [replayKernel(), stream(), 8 * MiB];
-      const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
-      const results: number[] = [];
-      const graph = capture(on, () => {
-        for (let at = 1; at <= 6; at++) {
-          const [scratch, result] = [get.MemAllocAsync(bytes, on), get.MemAllocAsync(bytes, on)];
-          kernel.launch(on, 0, [scratch, bytes, 0, at]);
-          kernel.launch(on, 0, [scratch, bytes, at, 9], [result, bytes, 0, at]);
-          cu.MemFreeAsync(scratch, on);
-          results.push(result);
-        }
-      });
-      const exec = instantiate(graph);
-      cu.GraphDestroy(graph);
-      const sizes: number[] = [];
-      for (const last of [false, true]) {
-        cu.GraphLaunch(exec, on);
-        results.forEach((result, at) => kernel.launch(on, 0, [result, bytes, at + 1, 50 + at]));
-        for (const result of results.slice(last ? 1 : 0)) cu.MemFreeAsync(result, on);
-        sizes.push(used());
-      }
-      cu.GraphExecDestroy(exec);
-      cu.CtxSynchronize();
-      // The driver lets go of a graph on a thread of its own.
-      while (used() > 8) await new Promise((resolve) => setTimeout(resolve, 5));
-      kernel.launch(on, 0, [results[0], bytes, 50, 1]);
-      cu.CtxSynchronize();
-      return [[...sizes, used()], kernel.mismatches()];
-    },
-    { env: hooked({ ...daemon.env, HUVM_REPORT_MEMORY: '256m' }) },
-  );
-  expect(seen).toEqual([[56, 56, 8], 0]);
-  expect((await daemon.heard()).stats.at(-1)!.cardBytes).toBe(32 * MiB);
-});
-
 test('paging on another stream, and a free, do not spoil a capture', async () => {
   const wrong = await boot(MACHINE).run(
     ({ use, cu, alloc, stream, capture, instantiate, replayKernel, MiB }) => {
@@ -158,36 +118,4 @@ test('a graph with a node that the GPU may update names every block', async () =
     { env: hooked(daemon.env) },
   );
   expect((await daemon.heard()).records.findLast((record) => record.type === 'launch')!.names).toHaveLength(12);
-});
-
-/** Frees a graph's output at the end of its capture, and destroys the graph while kernels that read the output are queued. */
-function readOutputOfGoneGraph(gpu, { allocator, bytes }) {
-  const { use, cu, get, load, stream, capture, instantiate, replayKernel } = gpu;
-  load(allocator).func('void start()')();
-  use();
-  const [kernel, on, reader, other] = [replayKernel(), stream(), stream(), stream()];
-  let output = 0;
-  const graph = capture(on, () => {
-    output = get.MemAllocAsync(bytes, on);
-    kernel.launch(on, 0, [output, bytes, 0, 7]);
-    cu.MemFreeAsync(output, on);
-  });
-  const exec = instantiate(graph);
-  cu.GraphLaunch(exec, on);
-  cu.StreamSynchronize(on);
-  for (let nth = 0; nth < 20; nth++) kernel.launch(reader, 50, [output, bytes, 7, 0]);
-  cu.GraphExecDestroy(exec);
-  cu.GraphDestroy(graph);
-  // The driver reports on a thread of its own that the graph is gone.
-  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
-  kernel.launch(other, 0, [get.MemAllocAsync(bytes, other), bytes, 0, 9]);
-  cu.StreamSynchronize(other);
-  cu.CtxSynchronize();
-  return kernel.mismatches();
-}
-
-test.each([MiB, 4 * MiB])("a graph's output of %i bytes outlasts the graph while it is being read", async (bytes) => {
-  const env = hooked({ HUVM_ALLOCATOR: 'stream-ordered', HUVM_CHOSE_ALLOCATOR: '1' });
-  const input = { allocator: pytorchAllocator(), bytes };
-  expect(await boot(MACHINE).run(readOutputOfGoneGraph, { env, input })).toBe(0);
 });

@@ -239,7 +239,7 @@ void Arena::finish(const Launch& launch, Ticket& ticket, bool isEnqueued, Lock& 
 void Arena::inheritHolds(Stream& stream) {
   Holds& holds = parts_.holds;
   holds.release();
-  if (!holds.holdsUpImplicitly(stream)) return;
+  if (!holds.needsNewHold(stream)) return;
   stream.markBeforeHold();
   stream.advance();
   holds.open(stream);

@@ -1,6 +1,8 @@
 #include "intercept/capture.h"
 
+#include "intercept/backend.h"
 #include "intercept/graph_memory.h"
+#include "intercept/nodes.h"
 
 namespace huvm {
 
@@ -18,13 +20,17 @@ CUresult beginCapture(Call call, CUstream stream) {
   return result;
 }
 
-CUresult endCapture(Call call, CUstream stream) {
+CUresult endCapture(Call call, CUstream stream, const CUgraph* graph) {
   const bool wasCapturing = Process::get().isCapturing(stream);
   // Some errors end the capture, and some do not.
   const CUresult result = call();
-  const Lock lock(pagingMutex());
+  Lock lock(pagingMutex());
   if (wasCapturing && !Process::get().isCapturing(stream)) Stream::endCapture();
   if (!Stream::isAnyCaptured()) GraphMemory::get().forgetStreams();
+  if (result == CUDA_SUCCESS && graph != nullptr && isBackendChosen()) {
+    const Contents contents = callUnlocked(lock, [&] { return contentsOf(Node{CU_GRAPH_NODE_TYPE_GRAPH, graph}); });
+    GraphMemory::get().shareWith(*graph, contents.launch);
+  }
   return result;
 }
 
@@ -46,6 +52,14 @@ CUresult reorderCapture(Call call, CUstream stream) {
 CUresult reorderGraph(Call call, CUgraph graph) {
   if (Process::get().hasCaptured && !Process::get().exiting) {
     const Lock lock(pagingMutex());
+    GraphMemory::get().forgetChanges(graph);
+  }
+  return call();
+}
+
+CUresult destroyGraph(Call call, CUgraph graph) {
+  if (Process::get().hasCaptured && !Process::get().exiting) {
+    const Lock lock(pagingMutex());
     GraphMemory::get().forgetGraph(graph);
   }
   return call();
@@ -55,7 +69,7 @@ CUresult destroyNode(Call call) {
   if (Process::get().hasCaptured && !Process::get().exiting) {
     const Lock lock(pagingMutex());
     // The driver does not say which graph a node is in.
-    GraphMemory::get().forgetAllGraphs();
+    GraphMemory::get().forgetAllChanges();
   }
   return call();
 }

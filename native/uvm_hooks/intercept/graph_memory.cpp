@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "intercept/backend.h"
-#include "intercept/contexts.h"
 
 namespace huvm {
 namespace {
@@ -37,14 +36,7 @@ GraphMemory& GraphMemory::get() {
   return memory;
 }
 
-std::shared_ptr<GraphMemory::Capture> GraphMemory::captureOf(CUstream stream) {
-  int status = 0;
-  std::uint64_t id = 0;
-  CUgraph graph = nullptr;
-  check(driver().streamGetCaptureInfo(stream, &status, &id, &graph, nullptr, nullptr, nullptr));
-  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) throw DriverError{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
-  if (auto known = captures_[id].lock()) return known;
-
+std::shared_ptr<GraphMemory::Capture> GraphMemory::newCapture(CUgraph graph) {
   using Reference = std::shared_ptr<Capture>;
   auto capture = std::make_shared<Capture>();
   const auto drop = [](void* reference) {
@@ -55,25 +47,48 @@ std::shared_ptr<GraphMemory::Capture> GraphMemory::captureOf(CUstream stream) {
   check(driver().userObjectCreate(&object, new Reference(capture), drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
   check(driver().graphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
   capture->graph = graph;
-  captures_[id] = capture;
+  return capture;
+}
+
+std::shared_ptr<GraphMemory::Capture> GraphMemory::captureOf(CUstream stream) {
+  int status = 0;
+  std::uint64_t id = 0;
+  CUgraph graph = nullptr;
+  check(driver().streamGetCaptureInfo(stream, &status, &id, &graph, nullptr, nullptr, nullptr));
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) throw DriverError{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
+  std::shared_ptr<Capture> capture = captures_[id].lock();
+  if (!capture) captures_[id] = capture = newCapture(graph);
   return capture;
 }
 
 /// The change comes after all that any stream has captured so far, as it would if the job had no graph.
 void GraphMemory::noteChange(Capture& capture, CUdeviceptr address, bool isFree) {
+  capture.leavesLive[address] = !isFree;
+  if (!capture.changes) return;
   Change change{address, isFree, {}};
   const auto isAsked = [&](const StreamKey& key) {
     CUstream stream = std::get<CUstream>(key);
     // Another thread's default stream cannot be asked.
     return keyOf(stream) == key && (graphOf(stream) != capture.graph || addLatestNodes(stream, change.after));
   };
-  if (capture.graph == nullptr || !std::ranges::all_of(streams_, isAsked)) return forgetGraph(capture.graph);
-  capture.changes.push_back(std::move(change));
+  if (!std::ranges::all_of(streams_, isAsked)) return forgetChanges(capture.graph);
+  capture.changes->push_back(std::move(change));
 }
 
 GraphMemory::Held* GraphMemory::find(CUdeviceptr address) {
   const auto found = held_.find(address);
   return found != held_.end() && !found->second.context.expired() ? &found->second : nullptr;
+}
+
+std::set<CUdeviceptr> GraphMemory::namedBy(const std::vector<Pointer>& pointers) const {
+  std::set<CUdeviceptr> named;
+  for (const Pointer& pointer : pointers) {
+    const auto after = held_.upper_bound(pointer.address);
+    if (after == held_.begin()) continue;
+    const auto& [address, held] = *std::prev(after);
+    if (pointer.address - address < held.bytes && !held.context.expired()) named.insert(named.end(), address);
+  }
+  return named;
 }
 
 CUdeviceptr GraphMemory::allocate(const std::shared_ptr<Context>& context, std::size_t bytes, CUstream stream,
@@ -102,28 +117,29 @@ CUresult GraphMemory::freeInCapture(CUdeviceptr address, CUstream stream) {
   if (find(address) == nullptr) return CUDA_ERROR_INVALID_VALUE;
   Held& held = *find(address);
   const std::shared_ptr<Capture> capture = captureOf(stream);
-  if (held.captures.front().lock() != capture) {
+  if (const auto owner = held.captures.front().lock(); owner != capture) {
     held.captures.push_back(capture);
-  } else if (!held.live) {
-    return CUDA_ERROR_INVALID_VALUE;
-  } else {
-    const auto [arena, allocation] = Process::get().find(address);
-    auto& spare = capture->spare[keyOf(stream)];
-    if (arena->card().context == currentContext())
-      spare.emplace_hint(spare.lower_bound(held.bytes), held.bytes, address);
-    held.isTemporary = !isBackendChosen();
-    capture->freedLast.push_back(address);
-    arena->empties().noteSpent(*allocation);
-    // The driver keeps such memory apart from the pool, and graphs take turns in it.
-    allocation->pooled = {};
-    noteChange(*capture, address, true);
+    capture->leavesLive[address] = false;
+    // What a launch has allocated stays live until another launch frees it.
+    if (owner && !owner->hasRun) held.live = false;
+    return CUDA_SUCCESS;
   }
+  if (!held.live) return CUDA_ERROR_INVALID_VALUE;
+  const auto [arena, allocation] = Process::get().find(address);
+  auto& spare = capture->spare[keyOf(stream)];
+  if (arena->card().context == currentContext()) spare.emplace_hint(spare.lower_bound(held.bytes), held.bytes, address);
+  held.isTemporary = !isBackendChosen();
+  capture->freedLast.push_back(address);
+  arena->empties().noteSpent(*allocation);
+  // The driver keeps such memory apart from the pool, and graphs take turns in it.
+  allocation->pooled = {};
+  noteChange(*capture, address, true);
   held.live = false;
   return CUDA_SUCCESS;
 }
 
 void GraphMemory::forgetOrder(CUstream stream) {
-  if (streams_.contains(keyOf(stream))) forgetGraph(graphOf(stream));
+  if (streams_.contains(keyOf(stream))) forgetChanges(graphOf(stream));
   for (const auto& [id, weak] : captures_) {
     if (const auto capture = weak.lock()) {
       std::erase_if(capture->spare, [&](const auto& entry) { return std::get<CUstream>(entry.first) == stream; });
@@ -134,8 +150,8 @@ void GraphMemory::forgetOrder(CUstream stream) {
 std::vector<GraphMemory::Change> GraphMemory::changesIn(CUgraph graph) const {
   for (const auto& [id, weak] : captures_) {
     const auto capture = weak.lock();
-    if (!capture || capture->graph != graph) continue;
-    std::vector<Change> changes = capture->changes;
+    if (!capture || capture->graph != graph || !capture->changes) continue;
+    std::vector<Change> changes = *capture->changes;
     // See `Capture::freedLast`.
     while (isBackendChosen() && !changes.empty() && changes.back().isFree) changes.pop_back();
     std::set<CUdeviceptr> freed;
@@ -157,17 +173,43 @@ void GraphMemory::replay(const std::vector<Change>& changes) {
   }
 }
 
-void GraphMemory::forgetGraph(CUgraph graph) {
-  if (graph == nullptr) return;
-  for (const auto& [id, weak] : captures_) {
-    const auto capture = weak.lock();
-    if (capture && capture->graph == graph) capture->graph = nullptr, capture->changes = {};
+void GraphMemory::forgetChanges(CUgraph graph) {
+  for (const auto& weak : capturesOf({graph})) {
+    if (const auto capture = weak.lock()) capture->changes.reset();
   }
 }
 
-void GraphMemory::forgetAllGraphs() {
+void GraphMemory::forgetAllChanges() {
   for (const auto& [id, weak] : captures_) {
-    if (const auto capture = weak.lock()) forgetGraph(capture->graph);
+    if (const auto capture = weak.lock()) capture->changes.reset();
+  }
+}
+
+void GraphMemory::forgetGraph(CUgraph graph) {
+  for (const auto& weak : capturesOf({graph})) {
+    if (const auto capture = weak.lock()) capture->graph = nullptr, capture->changes.reset();
+  }
+}
+
+GraphMemory::Captures GraphMemory::capturesOf(const std::set<CUgraph>& graphs) const {
+  Captures found;
+  for (const auto& [id, weak] : captures_) {
+    if (const auto capture = weak.lock(); capture && graphs.contains(capture->graph)) found.push_back(weak);
+  }
+  return found;
+}
+
+void GraphMemory::shareWith(CUgraph graph, const Launch& contents) {
+  std::set<CUdeviceptr> named = namedBy(contents.pointers);
+  if (contents.namesAll) {
+    for (const auto& [address, held] : held_) named.insert(address);
+  }
+  std::shared_ptr<Capture> sharer;
+  for (const CUdeviceptr address : named) {
+    Held& held = held_.at(address);
+    if (const auto owner = held.captures.front().lock(); owner && owner->graph == graph) continue;
+    if (!sharer) sharer = newCapture(graph);
+    held.captures.push_back(sharer);
   }
 }
 
@@ -176,45 +218,44 @@ bool GraphMemory::keeps(CUdeviceptr address, Stream* stream) {
   if (held == nullptr) return false;
   held->live = false;
   if (stream != nullptr) held->lastUse.add(stream->advance());
-  freedOutside_.insert(address);
   return true;
 }
 
 std::vector<CUdeviceptr> GraphMemory::launching(const Launch& graph) {
-  std::erase_if(freedOutside_, [&](CUdeviceptr address) {
-    Held& held = held_.at(address);
-    const auto next = std::ranges::lower_bound(graph.pointers, address, {}, &Pointer::address);
-    held.live = next != graph.pointers.end() && next->address < address + held.bytes;
-    return held.live;
-  });
   for (const CUdeviceptr address : std::exchange(spent_, {})) {
     const Held* held = find(address);
     const auto [arena, allocation] = Process::get().find(address);
     if (held != nullptr && held->isTemporary && arena != nullptr) arena->empties().noteSpent(*allocation);
   }
   std::vector<CUdeviceptr> temporaries;
-  for (const Pointer& pointer : graph.pointers) {
-    const auto after = held_.upper_bound(pointer.address);
-    if (after == held_.begin()) continue;
-    const auto& [address, held] = *std::prev(after);
-    const bool isInside = pointer.address - address < held.bytes && !held.context.expired();
-    if (isInside && held.isTemporary && (temporaries.empty() || temporaries.back() != address)) {
-      temporaries.push_back(address);
-    }
+  for (const CUdeviceptr address : namedBy(graph.pointers)) {
+    if (held_.at(address).isTemporary) temporaries.push_back(address);
   }
   return temporaries;
+}
+
+void GraphMemory::launched(const Captures& captures, const std::vector<CUdeviceptr>& temporaries) {
+  spent_.insert(temporaries.begin(), temporaries.end());
+  for (const auto& weak : captures) {
+    const auto capture = weak.lock();
+    if (!capture) continue;
+    capture->hasRun = true;
+    for (const auto& [address, isLive] : capture->leavesLive) {
+      if (Held* held = find(address)) held->live = isLive;
+    }
+  }
 }
 
 void GraphMemory::collect() {
   if (!hasGarbage_.load(std::memory_order_relaxed) || !hasGarbage_.exchange(false)) return;
   std::erase_if(captures_, [](const auto& entry) { return entry.second.expired(); });
+  const Fences queued = Stream::allJobWork();
   for (auto& [address, held] : held_) {
     const bool wasOrphan =
         std::exchange(held.isOrphan, std::ranges::all_of(held.captures, &std::weak_ptr<Capture>::expired));
     if (wasOrphan || !held.isOrphan) continue;
-    // Any stream may still be reading an output that was freed in the capture. See `Capture::freedLast`.
-    const std::shared_ptr<Context> context = held.context.lock();
-    if (context && !held.live && !held.isTemporary) held.lastUse.add(workOnMemoryOf(context->arena().card().context));
+    // Any stream of any GPU may still be reading what was freed in a capture. See `Capture::freedLast`.
+    if (!held.live) held.lastUse.add(queued);
   }
   std::erase_if(held_, [&](const auto& entry) {
     const auto& [address, held] = entry;
@@ -226,7 +267,6 @@ void GraphMemory::collect() {
     // What is live becomes an allocation like any other.
     const Found found = Process::get().find(address);
     if (!held.live && !held.context.expired() && found.arena != nullptr) found.arena->free(*found.allocation, nullptr);
-    freedOutside_.erase(address);
     return true;
   });
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -14,7 +15,12 @@ namespace huvm {
 /// budget. Here they are ordinary allocations, made at once, that stay for as long as their graph can run.
 /// Every call needs the paging mutex.
 class GraphMemory {
+  struct Capture;
+
  public:
+  /// In the order in which they began.
+  using Captures = std::vector<std::weak_ptr<Capture>>;
+
   static GraphMemory& get();
 
   CUdeviceptr allocate(const std::shared_ptr<Context>& context, std::size_t bytes, CUstream stream, CUmemoryPool pool,
@@ -42,19 +48,27 @@ class GraphMemory {
   [[nodiscard]] std::vector<Change> changesIn(CUgraph graph) const;
   /// Tells the arenas that a launch of the graph has got as far as these changes.
   static void replay(const std::vector<Change>& changes);
-  /// For a graph whose edges are about to change, or that is about to be destroyed. Its changes may then be placed by
-  /// edges that are gone, or by handles that have come to mean others.
+  /// For a graph whose edges are about to change. Its changes may then be placed by edges that are gone.
+  void forgetChanges(CUgraph graph);
+  void forgetAllChanges();
+  /// For a graph that is about to be destroyed, since its handle may come to mean another.
   void forgetGraph(CUgraph graph);
-  void forgetAllGraphs();
+
+  /// The captures that allocated or freed memory in any of these graphs.
+  [[nodiscard]] Captures capturesOf(const std::set<CUgraph>& graphs) const;
+  /// Keeps what other captures allocated and `contents` names, for as long as this graph can run. With PyTorch's own
+  /// allocator graphs can share a pool, which lasts until the last of them is gone.
+  void shareWith(CUgraph graph, const Launch& contents);
 
   /// For a free outside a capture: whether the memory must stay, because its graph may run again.
   bool keeps(CUdeviceptr address, Stream* stream);
-  /// Comes before a graph's launch, whose pointers must be sorted. What the job has freed of the graph's results is
-  /// live again. Returns its temporaries: the allocations that it both makes and frees.
+  /// Comes before a graph's launch. Returns its temporaries: the allocations that it both
+  /// makes and frees.
   std::vector<CUdeviceptr> launching(const Launch& graph);
-  /// Notes that a graph has run. Its temporaries are discarded only when the next graph is launched. Until then a job
-  /// that was written for PyTorch's own allocator may still read them, as it could in a pool that its graphs share.
-  void launched(const std::vector<CUdeviceptr>& temporaries) { spent_.insert(temporaries.begin(), temporaries.end()); }
+  /// Notes that a graph has run, and so has made its captures' allocations and frees once more. Its temporaries are
+  /// discarded only when the next graph is launched. Until then a job that was written for PyTorch's own allocator may
+  /// still read them, as it could in a pool that its graphs share.
+  void launched(const Captures& captures, const std::vector<CUdeviceptr>& temporaries);
 
   /// Frees what only graphs that are gone had a use for.
   void collect();
@@ -68,18 +82,23 @@ class GraphMemory {
     /// What it has freed since it last allocated. PyTorch's own allocator would leave that data alone, so a job that
     /// was written for it may read its graph's output there.
     std::vector<CUdeviceptr> freedLast;
-    /// Null once `changes` cannot be trusted.
+    /// Null once the job has destroyed it.
     CUgraph graph = nullptr;
-    std::vector<Change> changes;
+    /// Nothing once they cannot be trusted.
+    std::optional<std::vector<Change>> changes{std::in_place};
+    /// For all that it allocates or frees: whether a launch leaves that live.
+    std::map<CUdeviceptr, bool> leavesLive;
+    bool hasRun = false;
   };
 
   struct Held {
     /// The end of its context frees it.
     std::weak_ptr<Context> context;
     std::size_t bytes;
-    /// The capture that allocated it, and any other that frees it.
-    std::vector<std::weak_ptr<Capture>> captures;
-    /// The job has not freed it, and may use it after its graph is gone.
+    /// The capture that allocated it, and then any other that frees or shares it.
+    Captures captures;
+    /// Neither the job nor a launch has freed it since it was last allocated, so the job may use it after its graph is
+    /// gone.
     bool live = true;
     Fences lastUse{};
     /// The capture that allocated it has freed it too, and the job will not read it.
@@ -88,17 +107,19 @@ class GraphMemory {
     bool isOrphan = false;
   };
 
+  static std::shared_ptr<Capture> newCapture(CUgraph graph);
   std::shared_ptr<Capture> captureOf(CUstream stream);
   void noteChange(Capture& capture, CUdeviceptr address, bool isFree);
   /// Null for memory that no capture allocated.
   Held* find(CUdeviceptr address);
+  /// Where the allocations that these pointers lie in begin, for those that a capture made.
+  [[nodiscard]] std::set<CUdeviceptr> namedBy(const std::vector<Pointer>& pointers) const;
 
   /// By the driver's id.
   std::map<std::uint64_t, std::weak_ptr<Capture>> captures_;
   /// The streams that may be under capture.
   std::set<StreamKey> streams_;
   std::map<CUdeviceptr, Held> held_;
-  std::set<CUdeviceptr> freedOutside_;
   std::set<CUdeviceptr> spent_;
   /// Set by the driver's own thread, which takes no lock of the hook's.
   std::atomic<bool> hasGarbage_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -33,6 +34,8 @@ struct Instance {
   /// An update may be of a node that is not here: one in a child graph, or of the graph before the last whole update.
   /// What that node named before then stays named.
   std::unordered_map<CUgraphNode, Contents> nodes;
+  /// The captures that its graph came from.
+  GraphMemory::Captures captures;
   /// Its nodes could not be listed, or a kernel can change one. This stays so, whatever the host does to a node.
   bool isUnreadable = false;
   /// All nodes together, until one changes.
@@ -75,8 +78,13 @@ void readAfter(Call call, const CUgraphExec* exec, CUgraph graph, bool isNew) {
                             for (CUgraphNode handle : nodesOf(graph)) instance.nodes[handle] = contentsOf(handle);
                             return CUDA_SUCCESS;
                           });
-  for (const auto& [handle, node] : instance.nodes) instance.isUnreadable |= node.isUpdatedByDevice;
+  std::set<CUgraph> graphs{graph};
+  for (const auto& [handle, node] : instance.nodes) {
+    instance.isUnreadable |= node.isUpdatedByDevice;
+    graphs.insert(node.graphs.begin(), node.graphs.end());
+  }
   const Lock lock(pagingMutex());
+  instance.captures = GraphMemory::get().capturesOf(graphs);
   Empties::noteGraph();
   Instance& known = instances()[*exec];
   if (!isNew) instance.lastLaunch = known.lastLaunch;
@@ -147,6 +155,7 @@ CUresult launchGraph(Call call, CUgraphExec exec, CUstream handle) {
   const std::vector<CUdeviceptr> temporaries = GraphMemory::get().launching(whole);
   const auto found = instances().find(exec);
   const auto kept = found != instances().end() ? found->second.unrolled : nullptr;
+  const auto captures = found != instances().end() ? found->second.captures : GraphMemory::Captures{};
   if (found != instances().end()) found->second.lastLaunch.precede(process.stream(handle));
   const bool goesByNodes = kept && !whole.namesAll && kept->context() == process.stream(handle).context() &&
                            Footprint(whole).share() > Footprint::kMostShare &&
@@ -154,7 +163,7 @@ CUresult launchGraph(Call call, CUgraphExec exec, CUstream handle) {
   lock.unlock();
   goesByNodes ? kept->launch(handle) : check(serve(std::move(whole), handle, call));
   lock.lock();
-  GraphMemory::get().launched(temporaries);
+  GraphMemory::get().launched(captures, temporaries);
   Stream& stream = process.stream(handle);
   if (const auto still = instances().find(exec); still != instances().end() && (kept || isHeldUp(stream))) {
     still->second.lastLaunch = {Fences(stream.tail()), isHeldUp(stream)};

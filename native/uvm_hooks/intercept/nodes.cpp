@@ -46,6 +46,7 @@ Contents ofCopy(const CUDA_MEMCPY3D& copy) {
 
 Contents ofGraph(CUgraph graph) {
   Contents contents;
+  contents.graphs = {graph};
   for (CUgraphNode node : nodesOf(graph)) contents.add(contentsOf(node));
   return contents;
 }
@@ -104,6 +105,7 @@ void Contents::add(const Contents& more) {
   std::ranges::copy(more.launch.pointers, std::back_inserter(launch.pointers));
   std::ranges::copy(more.launch.hostPointers, std::back_inserter(launch.hostPointers));
   std::ranges::copy(more.kernels, std::back_inserter(kernels));
+  std::ranges::copy(more.graphs, std::back_inserter(graphs));
   launch.namesAll = launch.namesAll || more.launch.namesAll;
   isUpdatedByDevice = isUpdatedByDevice || more.isUpdatedByDevice;
   launch.writesValues = launch.writesValues || more.launch.writesValues;

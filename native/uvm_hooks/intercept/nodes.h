@@ -18,6 +18,8 @@ struct Contents {
   /// Only its pointers and flags count.
   Launch launch;
   std::vector<Kernel> kernels{};
+  /// The graphs whose nodes these are, at any depth.
+  std::vector<CUgraph> graphs{};
   /// A kernel can change the arguments of one of its nodes, and that cannot be seen.
   bool isUpdatedByDevice = false;
 

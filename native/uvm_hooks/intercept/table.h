@@ -59,7 +59,7 @@
   TWO(cuStreamBeginCapture_v2, _ptsz, (CUstream s, int mode), (s, mode), beginCapture(call, ON(s))) \
   TWO(cuStreamBeginCaptureToGraph, _ptsz, (CUstream s, CUgraph graph, In nodes, In edges, Size n, int mode), \
       (s, graph, nodes, edges, n, mode), beginCapture(call, ON(s))) \
-  TWO(cuStreamEndCapture, _ptsz, (CUstream s, CUgraph* graph), (s, graph), endCapture(call, ON(s))) \
+  TWO(cuStreamEndCapture, _ptsz, (CUstream s, CUgraph* graph), (s, graph), endCapture(call, ON(s), graph)) \
   TWO(cuStreamUpdateCaptureDependencies, _ptsz, (CUstream s, In nodes, Size n, unsigned flags), (s, nodes, n, flags), \
       reorderCapture(call, ON(s))) \
   TWO(cuStreamUpdateCaptureDependencies_v2, _ptsz, (CUstream s, In nodes, In edges, Size n, unsigned flags), \
@@ -97,7 +97,7 @@
   ONE(cuGraphExecUpdate_v2, (CUgraphExec exec, CUgraph graph, In why), (exec, graph, why), updateGraph(call, exec, graph)) \
   ONE(cuGraphNodeSetEnabled, (CUgraphExec exec, In node, unsigned on), (exec, node, on), enableNode(call, exec)) \
   ONE(cuGraphExecDestroy, (CUgraphExec exec), (exec), destroyInstance(call, exec)) \
-  ONE(cuGraphDestroy, (CUgraph graph), (graph), reorderGraph(call, graph)) \
+  ONE(cuGraphDestroy, (CUgraph graph), (graph), destroyGraph(call, graph)) \
   ONE(cuGraphDestroyNode, (In node), (node), destroyNode(call)) \
   ONE(cuGraphAddDependencies, (CUgraph graph, In from, In to, Size n), (graph, from, to, n), reorderGraph(call, graph)) \
   ONE(cuGraphAddDependencies_v2, (CUgraph graph, In from, In to, In edges, Size n), (graph, from, to, edges, n), \

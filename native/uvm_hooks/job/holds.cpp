@@ -24,7 +24,7 @@ bool Holds::holdsUp(const Stream* stream) const {
   return std::ranges::any_of(holds_, [&](const Hold& hold) { return hold.until.stream == stream; });
 }
 
-bool Holds::holdsUpImplicitly(const Stream& stream) const {
+bool Holds::needsNewHold(const Stream& stream) const {
   // The stream's own latest hold lasts as long as those that were opened before it, but not as long as later ones.
   for (auto hold = holds_.rbegin(); hold != holds_.rend() && hold->until.stream != &stream; ++hold) {
     if (stream.synchronizesWith(*hold->until.stream)) return true;

@@ -23,7 +23,7 @@ class Holds {
   static bool exist();
   [[nodiscard]] bool holdsUp(const Stream* stream) const;
   /// Whether the stream needs a new hold because the legacy stream and blocking streams wait for each other.
-  [[nodiscard]] bool holdsUpImplicitly(const Stream& stream) const;
+  [[nodiscard]] bool needsNewHold(const Stream& stream) const;
   /// Calls `letGo` when the stream's latest hold ends. The stream must be held up. `bytes` is what stays booked.
   void defer(const Stream* stream, std::size_t bytes, std::function<void()> letGo);
 

@@ -190,6 +190,14 @@ Fences Stream::jobWork(CUcontext context) {
   return work;
 }
 
+Fences Stream::allJobWork() {
+  Fences work;
+  for (Stream& stream : allStreams()) {
+    if (!stream.lane_) work.add(stream.tail());
+  }
+  return work;
+}
+
 bool Stream::pollJobWork() {
   return std::ranges::none_of(allStreams(), [](Stream& stream) {
     if (stream.lane_ || stream.passed_ == stream.enqueued_) return false;

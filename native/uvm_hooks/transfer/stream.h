@@ -80,6 +80,8 @@ class Stream {
   static bool isAnyCaptured();
   /// All that the job has sent to a context so far.
   static Fences jobWork(CUcontext context);
+  /// The same, for all contexts.
+  static Fences allJobWork();
   /// Asks whether all of the job's work is done. It adds nothing to the job's streams.
   static bool pollJobWork();
 

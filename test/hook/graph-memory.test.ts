@@ -1,0 +1,186 @@
+// How long the memory that a capture allocates lasts.
+import { describe, expect, test } from 'vitest';
+import { boot } from '../emulator/machine.js';
+import { hooked, MACHINE, pytorchAllocator, standIn } from './support.js';
+
+const MiB = 2 ** 20;
+
+test('what a capture allocates is within the budget, is reused, and lasts for as long as its graph', async () => {
+  const daemon = await standIn();
+  const seen = await boot(MACHINE).run(
+    async ({ use, cu, get, stream, capture, instantiate, replayKernel, MiB }) => {
+      use();
+      const [kernel, on, bytes] = [replayKernel(), stream(), 8 * MiB];
+      const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
+      const results: number[] = [];
+      const graph = capture(on, () => {
+        for (let at = 1; at <= 6; at++) {
+          const [scratch, result] = [get.MemAllocAsync(bytes, on), get.MemAllocAsync(bytes, on)];
+          kernel.launch(on, 0, [scratch, bytes, 0, at]);
+          kernel.launch(on, 0, [scratch, bytes, at, 9], [result, bytes, 0, at]);
+          cu.MemFreeAsync(scratch, on);
+          results.push(result);
+        }
+      });
+      const exec = instantiate(graph);
+      cu.GraphDestroy(graph);
+      const sizes: number[] = [];
+      for (const last of [false, true]) {
+        cu.GraphLaunch(exec, on);
+        results.forEach((result, at) => kernel.launch(on, 0, [result, bytes, at + 1, 50 + at]));
+        for (const result of results.slice(last ? 1 : 0)) cu.MemFreeAsync(result, on);
+        sizes.push(used());
+      }
+      cu.GraphExecDestroy(exec);
+      cu.CtxSynchronize();
+      // The driver lets go of a graph on a thread of its own.
+      while (used() > 8) await new Promise((resolve) => setTimeout(resolve, 5));
+      kernel.launch(on, 0, [results[0], bytes, 50, 1]);
+      cu.CtxSynchronize();
+      return [[...sizes, used()], kernel.mismatches()];
+    },
+    { env: hooked({ ...daemon.env, HUVM_REPORT_MEMORY: '256m' }) },
+  );
+  expect(seen).toEqual([[56, 56, 8], 0]);
+  expect((await daemon.heard()).stats.at(-1)!.cardBytes).toBe(32 * MiB);
+});
+
+/** Uses a graph's output after graphs are destroyed, in the way that `way` says. Counts the wrong pages. */
+function outliveGraphs(gpu, { way, bytes, allocator }) {
+  const { use, cu, get, load, alloc, stream, capture, instantiate, replayKernel } = gpu;
+  if (allocator) load(allocator).func('void start()')();
+  const home = use();
+  const [kernel, on, other] = [replayKernel(), stream(), stream()];
+  let output = 0;
+  const make = () => {
+    output = get.MemAllocAsync(bytes, on);
+    kernel.launch(on, 0, [output, bytes, 0, 7]);
+  };
+  const free = () => cu.MemFreeAsync(output, on);
+  const build = (...parts) => {
+    const graph = capture(on, () => parts.forEach((part) => part()));
+    const exec = instantiate(graph);
+    cu.GraphDestroy(graph);
+    return exec;
+  };
+  const run = (...execs) => {
+    for (const exec of execs) cu.GraphLaunch(exec, on);
+    cu.StreamSynchronize(on);
+  };
+  /** Then fills a new allocation, which would get the output's memory if that had been let go. */
+  const destroy = (...execs) => {
+    for (const exec of execs) cu.GraphExecDestroy(exec);
+    // The driver reports on a thread of its own that a graph is gone.
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
+    const next = get.MemAllocAsync(bytes, other);
+    kernel.launch(other, 0, [next, bytes, 0, 9]);
+    cu.StreamSynchronize(other);
+    return next;
+  };
+  const count = (address = output, version = 7) => {
+    kernel.launch(on, 0, [address, bytes, version, 0]);
+    cu.CtxSynchronize();
+    return kernel.mismatches();
+  };
+  const readWhileDestroyed = (exec, device = 0) => {
+    run(exec);
+    const context = use(device);
+    if (device > 0) cu.CtxEnablePeerAccess(home, 0);
+    const [reader, queue] = [replayKernel(), stream()];
+    for (let nth = 0; nth < 20; nth++) reader.launch(queue, 50, [output, bytes, 7, 0]);
+    cu.CtxSetCurrent(home);
+    destroy(exec);
+    cu.CtxSetCurrent(context);
+    cu.StreamSynchronize(queue);
+    return reader.mismatches();
+  };
+  const freeInSecondGraph = (...order) => {
+    const maker = build(make);
+    run(maker);
+    const freer = build(() => kernel.launch(on, 0, [output, bytes, 7, 0]), free);
+    run(...order.map((at) => [maker, freer][at]));
+    destroy(maker, freer);
+    return count();
+  };
+  return {
+    'allocated again after another graph freed it': () => freeInSecondGraph(1, 0),
+    'freed by a graph that never ran': () => freeInSecondGraph(),
+    'allocated again by a graph that does not name it': () => {
+      const unrelated = alloc(bytes);
+      const exec = build(
+        () => (output = get.MemAllocAsync(bytes, on)),
+        () => kernel.launch(on, 0, [unrelated, bytes, 0, 1]),
+      );
+      run(exec);
+      free();
+      run(exec);
+      kernel.launch(on, 0, [output, bytes, 0, 7]);
+      destroy(exec);
+      return count();
+    },
+    'freed last in its capture, and still being read': () => readWhileDestroyed(build(make, free)),
+    'the same, by another GPU': () => readWhileDestroyed(build(make, free), 1),
+    'freed earlier in its capture, and still being read': () =>
+      readWhileDestroyed(build(make, free, () => kernel.launch(on, 0, [get.MemAllocAsync(512, on), 512, 0, 3]))),
+    'freed, but used by another graph of its pool': () => {
+      const maker = build(make);
+      const sharer = capture(on, () => kernel.launch(on, 0, [output, bytes, 0, 5]));
+      run(maker);
+      free();
+      const next = destroy(maker);
+      run(instantiate(sharer));
+      return count(next, 9);
+    },
+  }[way]();
+}
+
+const CHOSEN = { HUVM_ALLOCATOR: 'stream-ordered', HUVM_CHOSE_ALLOCATOR: '1' };
+
+describe.each([MiB, 4 * MiB])('an output of %i bytes outlasts its graph', (bytes) => {
+  test.each([
+    'allocated again after another graph freed it',
+    'freed by a graph that never ran',
+    'allocated again by a graph that does not name it',
+  ])('%s', async (way) => {
+    expect(await boot(MACHINE).run(outliveGraphs, { env: hooked(), input: { way, bytes } })).toBe(0);
+  });
+
+  test.each([
+    'freed last in its capture, and still being read',
+    'the same, by another GPU',
+    'freed earlier in its capture, and still being read',
+    'freed, but used by another graph of its pool',
+  ])("in a job that was written for PyTorch's own allocator: %s", async (way) => {
+    const input = { way, bytes, allocator: pytorchAllocator() };
+    expect(await boot(MACHINE).run(outliveGraphs, { env: hooked(CHOSEN), input })).toBe(0);
+  });
+});
+
+test.each([true, false])('what one graph allocates and another frees goes with them (launched: %s)', async (runs) => {
+  const used = await boot(MACHINE).run(
+    async ({ use, cu, get, load, stream, capture, instantiate, replayKernel, MiB }, { runs, allocator }) => {
+      load(allocator).func('void start()')();
+      use();
+      const [kernel, on, bytes] = [replayKernel(), stream(), 8 * MiB];
+      const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
+      let output = 0;
+      const graphs = [
+        capture(on, () => kernel.launch(on, 0, [(output = get.MemAllocAsync(bytes, on)), bytes, 0, 7])),
+        capture(on, () => {
+          kernel.launch(on, 0, [output, bytes, 7, 0]);
+          cu.MemFreeAsync(output, on);
+        }),
+      ];
+      const execs = graphs.map((graph) => instantiate(graph));
+      if (runs) for (const exec of execs) cu.GraphLaunch(exec, on);
+      cu.CtxSynchronize();
+      const before = used();
+      for (const exec of execs) cu.GraphExecDestroy(exec);
+      for (const graph of graphs) cu.GraphDestroy(graph);
+      while (used() > 0) await new Promise((resolve) => setTimeout(resolve, 5));
+      return [before, used()];
+    },
+    { env: hooked({ ...CHOSEN, HUVM_REPORT_MEMORY: '256m' }), input: { runs, allocator: pytorchAllocator() } },
+  );
+  expect(used).toEqual([8, 0]);
+});
