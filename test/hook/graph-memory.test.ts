@@ -131,6 +131,23 @@ function outliveGraphs(gpu, { way, bytes, allocator }) {
       run(instantiate(sharer));
       return count(next, 9);
     },
+    'shared only after its own graph is gone': () => {
+      const maker = build(make);
+      run(maker);
+      destroy(maker);
+      const sharer = build(() => kernel.launch(on, 0, [output, bytes, 0, 5]));
+      free();
+      const next = destroy();
+      run(sharer);
+      return count(next, 9);
+    },
+    'freed by a graph only after its own is gone': () => {
+      const maker = build(make);
+      run(maker);
+      destroy(maker);
+      destroy(build(() => kernel.launch(on, 0, [output, bytes, 7, 0]), free));
+      return count();
+    },
   }[way]();
 }
 
@@ -141,6 +158,7 @@ describe.each([MiB, 4 * MiB])('an output of %i bytes outlasts its graph', (bytes
     'allocated again after another graph freed it',
     'freed by a graph that never ran',
     'allocated again by a graph that does not name it',
+    'freed by a graph only after its own is gone',
   ])('%s', async (way) => {
     expect(await boot(MACHINE).run(outliveGraphs, { env: hooked(), input: { way, bytes } })).toBe(0);
   });
@@ -150,16 +168,21 @@ describe.each([MiB, 4 * MiB])('an output of %i bytes outlasts its graph', (bytes
     'the same, by another GPU',
     'freed earlier in its capture, and still being read',
     'freed, but used by another graph of its pool',
+    'shared only after its own graph is gone',
   ])("in a job that was written for PyTorch's own allocator: %s", async (way) => {
     const input = { way, bytes, allocator: pytorchAllocator() };
     expect(await boot(MACHINE).run(outliveGraphs, { env: hooked(CHOSEN), input })).toBe(0);
   });
 });
 
-test.each([true, false])('what one graph allocates and another frees goes with them (launched: %s)', async (runs) => {
+test.each([
+  { runs: [], isChosen: false },
+  { runs: [0, 1], isChosen: false },
+  { runs: [0, 1, 0], isChosen: true },
+])('what one graph allocates and another frees goes with them: %j', async ({ runs, isChosen }) => {
   const used = await boot(MACHINE).run(
     async ({ use, cu, get, load, stream, capture, instantiate, replayKernel, MiB }, { runs, allocator }) => {
-      load(allocator).func('void start()')();
+      if (allocator) load(allocator).func('void start()')();
       use();
       const [kernel, on, bytes] = [replayKernel(), stream(), 8 * MiB];
       const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
@@ -172,7 +195,7 @@ test.each([true, false])('what one graph allocates and another frees goes with t
         }),
       ];
       const execs = graphs.map((graph) => instantiate(graph));
-      if (runs) for (const exec of execs) cu.GraphLaunch(exec, on);
+      for (const at of runs) cu.GraphLaunch(execs[at], on);
       cu.CtxSynchronize();
       const before = used();
       for (const exec of execs) cu.GraphExecDestroy(exec);
@@ -180,7 +203,36 @@ test.each([true, false])('what one graph allocates and another frees goes with t
       while (used() > 0) await new Promise((resolve) => setTimeout(resolve, 5));
       return [before, used()];
     },
-    { env: hooked({ ...CHOSEN, HUVM_REPORT_MEMORY: '256m' }), input: { runs, allocator: pytorchAllocator() } },
+    {
+      env: hooked({ ...(isChosen && CHOSEN), HUVM_REPORT_MEMORY: '256m' }),
+      input: { runs, allocator: isChosen && pytorchAllocator() },
+    },
+  );
+  expect(used).toEqual([8, 0]);
+});
+
+test("a graph's temporaries go with it while another stream waits", async () => {
+  const used = await boot(MACHINE).run(
+    async ({ use, cu, get, alloc, stream, capture, instantiate, replayKernel, MiB }) => {
+      use();
+      const [kernel, on, waiting, flag, bytes] = [replayKernel(), stream(), stream(), alloc(512), 8 * MiB];
+      const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
+      cu.MemsetD8Async(flag, 0, 4, waiting);
+      cu.StreamWaitValue32_v2(waiting, flag, 1, 0);
+      const before = used();
+      const graph = capture(on, () => {
+        const scratch = get.MemAllocAsync(bytes, on);
+        kernel.launch(on, 0, [scratch, bytes, 0, 7]);
+        cu.MemFreeAsync(scratch, on);
+      });
+      const during = used();
+      cu.GraphDestroy(graph);
+      while (used() > before) await new Promise((resolve) => setTimeout(resolve, 5));
+      cu.StreamWriteValue32_v2(on, flag, 1, 0);
+      cu.CtxSynchronize();
+      return [during - before, used() - before];
+    },
+    { env: hooked({ HUVM_REPORT_MEMORY: '256m' }) },
   );
   expect(used).toEqual([8, 0]);
 });

@@ -86,7 +86,7 @@ CUresult release(Call call, CUdeviceptr address, CUstream stream) {
   }
   if (found.arena == nullptr || found.allocation->extent.address != address) return CUDA_ERROR_INVALID_VALUE;
   Stream* ordered = orderingStream(stream);
-  if (!GraphMemory::get().keeps(address, ordered)) found.arena->free(*found.allocation, ordered);
+  if (!GraphMemory::get().deferFree(address, ordered)) found.arena->free(*found.allocation, ordered);
   // The driver would give this memory back to the card at once.
   if (stream == nullptr) found.arena->noteTrim();
   return CUDA_SUCCESS;

@@ -36,18 +36,21 @@ GraphMemory& GraphMemory::get() {
   return memory;
 }
 
-std::shared_ptr<GraphMemory::Capture> GraphMemory::newCapture(CUgraph graph) {
-  using Reference = std::shared_ptr<Capture>;
-  auto capture = std::make_shared<Capture>();
+void GraphMemory::Held::addUser(const std::shared_ptr<void>& user) {
+  std::erase_if(users, [](const auto& earlier) { return earlier.expired(); });
+  users.push_back(user);
+  isOrphan = false;
+}
+
+void GraphMemory::tie(CUgraph graph, std::shared_ptr<void> kept) {
+  using Reference = std::shared_ptr<void>;
   const auto drop = [](void* reference) {
     delete static_cast<Reference*>(reference);
     get().hasGarbage_ = true;
   };
   CUuserObject object = nullptr;
-  check(driver().userObjectCreate(&object, new Reference(capture), drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+  check(driver().userObjectCreate(&object, new Reference(std::move(kept)), drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
   check(driver().graphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
-  capture->graph = graph;
-  return capture;
 }
 
 std::shared_ptr<GraphMemory::Capture> GraphMemory::captureOf(CUstream stream) {
@@ -56,8 +59,11 @@ std::shared_ptr<GraphMemory::Capture> GraphMemory::captureOf(CUstream stream) {
   CUgraph graph = nullptr;
   check(driver().streamGetCaptureInfo(stream, &status, &id, &graph, nullptr, nullptr, nullptr));
   if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) throw DriverError{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
-  std::shared_ptr<Capture> capture = captures_[id].lock();
-  if (!capture) captures_[id] = capture = newCapture(graph);
+  if (auto known = captures_[id].lock()) return known;
+  auto capture = std::make_shared<Capture>();
+  capture->graph = graph;
+  tie(graph, capture);
+  captures_[id] = capture;
   return capture;
 }
 
@@ -107,7 +113,7 @@ CUdeviceptr GraphMemory::allocate(const std::shared_ptr<Context>& context, std::
   }
   const BesideCapture scope;
   const CUdeviceptr address = context->arena().allocate(bytes, nullptr, pool, lock).extent.address;
-  held_.insert_or_assign(address, Held{context, bytes, {capture}});
+  held_.insert_or_assign(address, Held{context, bytes, capture});
   noteChange(*capture, address, false);
   return address;
 }
@@ -117,11 +123,13 @@ CUresult GraphMemory::freeInCapture(CUdeviceptr address, CUstream stream) {
   if (find(address) == nullptr) return CUDA_ERROR_INVALID_VALUE;
   Held& held = *find(address);
   const std::shared_ptr<Capture> capture = captureOf(stream);
-  if (const auto owner = held.captures.front().lock(); owner != capture) {
-    held.captures.push_back(capture);
+  if (const auto owner = held.owner.lock(); owner != capture) {
+    held.addUser(capture);
     capture->leavesLive[address] = false;
-    // What a launch has allocated stays live until another launch frees it.
-    if (owner && !owner->hasRun) held.live = false;
+    // In CUDA the free happens when this graph runs. For a job that was written for PyTorch's own allocator, it happens
+    // now and for good.
+    if (isBackendChosen() && owner) owner->leavesLive[address] = false;
+    if (isBackendChosen() || (owner && !owner->hasRun)) held.live = false;
     return CUDA_SUCCESS;
   }
   if (!held.live) return CUDA_ERROR_INVALID_VALUE;
@@ -202,20 +210,26 @@ GraphMemory::Captures GraphMemory::capturesOf(const std::set<CUgraph>& graphs) c
 void GraphMemory::shareWith(CUgraph graph, const Launch& contents) {
   std::set<CUdeviceptr> named = namedBy(contents.pointers);
   if (contents.namesAll) {
-    for (const auto& [address, held] : held_) named.insert(address);
+    for (const auto& [address, held] : held_) {
+      if (held.live || !held.owner.expired()) named.insert(address);
+    }
   }
-  std::shared_ptr<Capture> sharer;
+  const auto sharer = std::make_shared<CUgraph>(graph);
+  bool shares = false;
   for (const CUdeviceptr address : named) {
     Held& held = held_.at(address);
-    if (const auto owner = held.captures.front().lock(); owner && owner->graph == graph) continue;
-    if (!sharer) sharer = newCapture(graph);
-    held.captures.push_back(sharer);
+    if (const auto owner = held.owner.lock(); owner && owner->graph == graph) continue;
+    held.addUser(sharer);
+    shares = true;
   }
+  // The capture has ended well, whatever becomes of this.
+  if (shares) resultOf([&] { return tie(graph, sharer), CUDA_SUCCESS; });
 }
 
-bool GraphMemory::keeps(CUdeviceptr address, Stream* stream) {
+bool GraphMemory::deferFree(CUdeviceptr address, Stream* stream) {
   Held* held = find(address);
   if (held == nullptr) return false;
+  if (held->isOrphan && held->live) return held_.erase(address), false;
   held->live = false;
   if (stream != nullptr) held->lastUse.add(stream->advance());
   return true;
@@ -249,24 +263,23 @@ void GraphMemory::launched(const Captures& captures, const std::vector<CUdevicep
 void GraphMemory::collect() {
   if (!hasGarbage_.load(std::memory_order_relaxed) || !hasGarbage_.exchange(false)) return;
   std::erase_if(captures_, [](const auto& entry) { return entry.second.expired(); });
-  const Fences queued = Stream::allJobWork();
+  // With PyTorch's own allocator, any stream of any GPU may still be reading a freed tensor in a graph's pool.
+  const Fences readers = isBackendChosen() ? Stream::allJobWork() : Fences{};
   for (auto& [address, held] : held_) {
-    const bool wasOrphan =
-        std::exchange(held.isOrphan, std::ranges::all_of(held.captures, &std::weak_ptr<Capture>::expired));
-    if (wasOrphan || !held.isOrphan) continue;
-    // Any stream of any GPU may still be reading what was freed in a capture. See `Capture::freedLast`.
-    if (!held.live) held.lastUse.add(queued);
+    if (held.isOrphan) continue;
+    held.isOrphan = held.owner.expired() && std::ranges::all_of(held.users, &std::weak_ptr<void>::expired);
+    if (held.isOrphan) held.lastUse.add(readers);
   }
   std::erase_if(held_, [&](const auto& entry) {
     const auto& [address, held] = entry;
-    if (!held.isOrphan) return false;
+    if (held.context.expired()) return held.isOrphan;
+    // What is live stays here, since a later graph may free or share it.
+    if (!held.isOrphan || held.live) return false;
     if (!held.lastUse.poll()) {
       hasGarbage_ = true;
       return false;
     }
-    // What is live becomes an allocation like any other.
-    const Found found = Process::get().find(address);
-    if (!held.live && !held.context.expired() && found.arena != nullptr) found.arena->free(*found.allocation, nullptr);
+    if (const Found found = Process::get().find(address); found.arena) found.arena->free(*found.allocation, nullptr);
     return true;
   });
 }

@@ -60,10 +60,10 @@ class GraphMemory {
   /// allocator graphs can share a pool, which lasts until the last of them is gone.
   void shareWith(CUgraph graph, const Launch& contents);
 
-  /// For a free outside a capture: whether the memory must stay, because its graph may run again.
-  bool keeps(CUdeviceptr address, Stream* stream);
-  /// Comes before a graph's launch. Returns its temporaries: the allocations that it both
-  /// makes and frees.
+  /// Notes a free outside a capture. True if the memory must stay for now, because a graph may still use it.
+  bool deferFree(CUdeviceptr address, Stream* stream);
+  /// Comes before a graph's launch, and discards the temporaries of earlier graphs. Returns this one's: the
+  /// allocations that it both makes and frees.
   std::vector<CUdeviceptr> launching(const Launch& graph);
   /// Notes that a graph has run, and so has made its captures' allocations and frees once more. Its temporaries are
   /// discarded only when the next graph is launched. Until then a job that was written for PyTorch's own allocator may
@@ -74,7 +74,7 @@ class GraphMemory {
   void collect();
 
  private:
-  /// The driver holds it, for as long as the captured graph or any copy or instance of it exists.
+  /// It is tied to its graph.
   struct Capture {
     /// What each stream has freed, by size. The latest of a size comes first, so that short-lived tensors take turns in
     /// a few blocks. That leaves a plan free to give the other blocks' frames away.
@@ -88,6 +88,7 @@ class GraphMemory {
     std::optional<std::vector<Change>> changes{std::in_place};
     /// For all that it allocates or frees: whether a launch leaves that live.
     std::map<CUdeviceptr, bool> leavesLive;
+    /// Its graph has been launched.
     bool hasRun = false;
   };
 
@@ -95,19 +96,24 @@ class GraphMemory {
     /// The end of its context frees it.
     std::weak_ptr<Context> context;
     std::size_t bytes;
-    /// The capture that allocated it, and then any other that frees or shares it.
-    Captures captures;
-    /// Neither the job nor a launch has freed it since it was last allocated, so the job may use it after its graph is
-    /// gone.
+    /// The capture that allocated it.
+    std::weak_ptr<Capture> owner;
+    /// Each lasts as long as some other graph that frees or shares it.
+    std::vector<std::weak_ptr<void>> users{};
+    /// The job may use it even after its graphs are gone. An allocation sets this, and a free clears it.
     bool live = true;
     Fences lastUse{};
     /// The capture that allocated it has freed it too, and the job will not read it.
     bool isTemporary = false;
     /// Its graphs are gone, and `lastUse` has the work that was queued by then.
     bool isOrphan = false;
+
+    void addUser(const std::shared_ptr<void>& user);
   };
 
-  static std::shared_ptr<Capture> newCapture(CUgraph graph);
+  /// Has the driver keep `kept` for as long as the graph or any copy or instance of it exists. If that fails, it is
+  /// kept for good.
+  static void tie(CUgraph graph, std::shared_ptr<void> kept);
   std::shared_ptr<Capture> captureOf(CUstream stream);
   void noteChange(Capture& capture, CUdeviceptr address, bool isFree);
   /// Null for memory that no capture allocated.
@@ -120,6 +126,7 @@ class GraphMemory {
   /// The streams that may be under capture.
   std::set<StreamKey> streams_;
   std::map<CUdeviceptr, Held> held_;
+  /// The temporaries of the graph that ran last.
   std::set<CUdeviceptr> spent_;
   /// Set by the driver's own thread, which takes no lock of the hook's.
   std::atomic<bool> hasGarbage_ = false;

@@ -18,7 +18,7 @@ struct Contents {
   /// Only its pointers and flags count.
   Launch launch;
   std::vector<Kernel> kernels{};
-  /// The graphs whose nodes these are, at any depth.
+  /// The graphs whose nodes these are, at any depth. A child that was copied into its parent has a new handle.
   std::vector<CUgraph> graphs{};
   /// A kernel can change the arguments of one of its nodes, and that cannot be seen.
   bool isUpdatedByDevice = false;
