@@ -9,10 +9,10 @@ import { speedIn } from '../../src/verdict/verdict.js';
 import { atLeast, atMost, failed, type Finding, holds, note, round } from '../support/findings.js';
 import { kernels } from './kernels.js';
 import type { Lab, Script } from './lab.js';
-import { shareWithPeer, shareWithRemaking, stepOverBound } from './reached.js';
+import { judged } from './reached.js';
 import { REAL_JOB_CHECKS } from './real-jobs.js';
 import { REVOKE } from './revoke.js';
-import { DRIVER_SLACK_BYTES, driverBytesOf, parseHexFloat, sameLosses, type Run } from './run.js';
+import { DRIVER_SLACK_BYTES, driverBytesOf, meanMs, parseHexFloat, sameLosses, type Run } from './run.js';
 import { SHARE } from './share.js';
 import { soak } from './soak.js';
 import { nativeOf } from './spec.js';
@@ -77,7 +77,7 @@ function stepsToSteady({ periods, stepsMs, stepMs }: Run): number {
 }
 
 const mapsNothing = ({ name, periods }: Run): Finding =>
-  atMost(`${name}: mapping calls a step`, mean(periods.slice(-5).map((step) => step.mappingCalls)), 0);
+  judged('mapping calls a step', name, mean(periods.slice(-5).map((step) => step.mappingCalls)), 0);
 
 const steady = (run: Run, native: Run, limit: number): Finding[] => [
   atMost(`${run.name}: step / native`, run.stepMs / native.stepMs, limit),
@@ -125,13 +125,17 @@ async function againstCheckpointing(lab: Lab, job: string): Promise<Finding[]> {
   const [native, rival] = await Promise.all([lab.run(nativeOf(job)), lab.run(`${job}:native:--checkpointing`)]);
   const ratio = (native.heldBytes / rival.heldBytes).toFixed(3);
   const run = await lab.run(`${job}:${ratio}:remake`);
-  return [atMost(`${job} at ${ratio}x: step / checkpointing's`, run.stepMs / rival.stepMs, job === 'gpt2' ? 1.03 : 1)];
+  return [
+    atMost(`${job} at ${ratio}x: step / checkpointing's`, meanMs(run) / meanMs(rival), job === 'gpt2' ? 1.03 : 1),
+  ];
 }
 
 function estimate(run: Run, native: Run): Finding[] {
   const [estimated, measured] = [100 * (speedIn(run.stderr) ?? NaN), (100 * native.stepMs) / run.stepMs];
-  const what = `${run.name}: estimated ${estimated.toFixed(0)}%, measured ${measured.toFixed(0)}%, points apart`;
-  return [atMost(what, Math.abs(estimated - measured), 10)];
+  return [
+    note(`${run.name}: estimated percent of native speed`, estimated),
+    judged('points between estimate and measure', run.name, Math.abs(estimated - measured), 10),
+  ];
 }
 
 export const CHECKS: Record<string, Check> = {
@@ -162,12 +166,13 @@ export const CHECKS: Record<string, Check> = {
     ),
   ],
   bound: (lab, jobs = MODELS) => [
-    ...jobs.map((job) => using(lab, [`${job}:1.5`], (run) => [stepOverBound(job, overBound(run), 1.5)])),
+    ...jobs.map((job) => using(lab, [`${job}:1.5`], (run) => [judged('step / bound', job, overBound(run), 1.5)])),
     using(
       lab,
       jobs.map((job) => `${job}:1.5`),
       (...runs) => [
-        stepOverBound(
+        judged(
+          'step / bound',
           jobs === MODELS ? 'geometric mean' : 'their geometric mean',
           Math.exp(mean(runs.map((run) => Math.log(overBound(run))))),
           1.3,
@@ -179,7 +184,7 @@ export const CHECKS: Record<string, Check> = {
     jobs.flatMap((job) =>
       Object.entries(REMAKING_GOALS[job] ?? { 1.5: 0 }).map(([ratio, goal]) =>
         beside(lab, `${job}:${ratio}:remake`, (run, native) => [
-          shareWithRemaking(run.name, native.stepMs / run.stepMs, goal),
+          judged('share of native speed', run.name, meanMs(native) / meanMs(run), goal),
           withinBudget(run, native),
           mapsNothing(run),
         ]),
@@ -209,7 +214,7 @@ export const CHECKS: Record<string, Check> = {
   peer: (lab, jobs = MODELS) =>
     jobs.map((job) =>
       beside(lab, `${job}:1.5:loopback`, (run, native) => [
-        shareWithPeer(job, native.stepMs / run.stepMs, job === 'resnet101' ? 0.95 : 0.9),
+        judged('share of native speed', run.name, native.stepMs / run.stepMs, job === 'resnet101' ? 0.95 : 0.9),
       ]),
     ),
   verdict: (lab, jobs = [...MODELS, 'experts']) =>

@@ -4,12 +4,13 @@ import { budgetFor } from '../../src/bench/runner.js';
 import { type Job, Testbed } from '../../src/bench/testbed.js';
 import { traceWorkload } from '../../src/bench/workloads.js';
 import { loadMachine } from '../../src/emulator/index.js';
-import { atLeast, atMost, type Finding, holds, note, round } from '../support/findings.js';
+import { atMost, type Finding, holds, note } from '../support/findings.js';
 import type { Lab } from './lab.js';
-import { parseHexFloat, type Run, sameLosses } from './run.js';
+import { judged } from './reached.js';
+import { laterStepsMs, meanMs, parseHexFloat, type Run, sameLosses } from './run.js';
 import { EXPANDABLE_WAYS, nativeOf } from './spec.js';
 
-/** Shares of native speed at 1.5x. A goal of 0 only reports the share. */
+/** Shares of native speed at 1.5x. A goal of 0 is none. */
 interface Goals {
   host: number;
   peer: number;
@@ -33,14 +34,10 @@ const GOALS: Record<string, Goals> = {
 };
 const ALL = Object.keys(GOALS);
 
-const WARM_UP_STEPS = 10;
 /** Five times the speed of a step that took 2210 ms, against 41 natively, while XLA's temporaries were one block. */
 const FLAX_GOAL = (5 * 41) / 2210;
 /** Two native runs are one sample of the noise, so huvm may be this many times as far off. */
 const NOISE_MARGIN = 10;
-
-/** The mean counts every stall, which a median would hide. */
-const meanMs = ({ stepsMs }: Run): number => mean(stepsMs.slice(WARM_UP_STEPS));
 
 const paged = (job: string, ...settings: string[]): string => [job, '1.5', 'remake', ...settings].join(':');
 
@@ -51,16 +48,21 @@ const trains = ({ name, losses }: Run): Finding =>
   holds(`${name}: finite losses`, losses.map(parseHexFloat).every(isFinite));
 
 const shareOf = (run: Run, native: Run, goal: number): Finding =>
-  (goal > 0 ? atLeast : note)(`${run.name}: share of native speed`, meanMs(native) / meanMs(run), goal);
+  judged('share of native speed', run.name, meanMs(native) / meanMs(run), goal);
 
 async function share(lab: Lab, name: string, goal: number): Promise<Finding[]> {
   const [run, native] = await runAll(lab, name, nativeOf(name.split(':')[0]));
   return [shareOf(run, native, goal), trains(run)];
 }
 
-async function against(lab: Lab, name: string, other: string, limit: number): Promise<Finding[]> {
-  const [run, rival] = await runAll(lab, name, other);
-  return [atMost(`${name}: step / that of ${other}`, meanMs(run) / meanMs(rival), limit)];
+async function againstCheckpointing(lab: Lab, job: string): Promise<Finding[]> {
+  const [run, rival] = await runAll(lab, paged(job), `${job}:native:--gradient-checkpointing`);
+  return [atMost(`${run.name}: step / checkpointing's`, meanMs(run) / meanMs(rival), 1)];
+}
+
+async function withSetting(lab: Lab, job: string, setting: string, goal: number): Promise<Finding[]> {
+  const [run, plain] = await runAll(lab, paged(job, setting), paged(job));
+  return [judged('step / that with no setting', run.name, meanMs(run) / meanMs(plain), goal)];
 }
 
 /** Each step uses all of the state, so what the budget cannot hold must cross the link. Both directions run at once. */
@@ -76,15 +78,12 @@ async function hostAlone(lab: Lab, job: string): Promise<Finding[]> {
 
 async function nearBound(lab: Lab, job: string): Promise<Finding[]> {
   const run = await lab.run(paged(job));
-  return [atMost(`${run.name}: step / bound`, meanMs(run) / (run.boundMs ?? NaN), 1.3)];
+  return [judged('step / bound', job, meanMs(run) / (run.boundMs ?? NaN), 1.3)];
 }
 
 /** What the goals ask of some jobs with the host alone, beside their share at 1.5x. */
 const FURTHER: Partial<Record<string, (lab: Lab) => Promise<Finding[]>[]>> = {
-  lora: (lab) => [
-    against(lab, paged('lora'), 'lora:native:--gradient-checkpointing', 1),
-    share(lab, 'lora:1.1:remake', 0.95),
-  ],
+  lora: (lab) => [againstCheckpointing(lab, 'lora'), share(lab, 'lora:1.1:remake', 0.95)],
   generate: (lab) => [nearBound(lab, 'generate')],
 };
 
@@ -106,7 +105,7 @@ async function sameResults(lab: Lab, job: string): Promise<Finding[]> {
 }
 
 async function stalls(lab: Lab, job: string): Promise<Finding[]> {
-  const steps = (await lab.run(paged(job, 'unheard', '--steps=300'))).stepsMs.slice(WARM_UP_STEPS);
+  const steps = laterStepsMs(await lab.run(paged(job, 'unheard', '--steps=300')));
   return [atMost(`${job}: slowest of 300 steps / median`, Math.max(...steps) / median(steps), 1.5)];
 }
 
@@ -122,8 +121,10 @@ async function forecast(lab: Lab, job: string): Promise<Finding[]> {
   };
   const emulated = (await replayMs({ gpuMemory: budgetFor(workload, 1.5), recompute: 'auto' })) / (await replayMs());
   const real = meanMs(run) / meanMs(native);
-  const what = `${job}: emulated slowdown ${round(emulated)}, real ${round(real)}, error`;
-  return [atMost(what, Math.abs(emulated / real - 1), 0.2)];
+  return [
+    note(`${job}: emulated slowdown`, emulated),
+    judged('error of the emulated slowdown', job, Math.abs(emulated / real - 1), 0.2),
+  ];
 }
 
 const OWN_ALLOCATOR = ['keep', ...EXPANDABLE_WAYS.map((way) => `expandable=${way}`)];
@@ -131,12 +132,12 @@ const OWN_ALLOCATOR = ['keep', ...EXPANDABLE_WAYS.map((way) => `expandable=${way
 export const REAL_JOB_CHECKS: Record<string, (lab: Lab, jobs?: string[]) => Promise<Finding[]>[]> = {
   'jobs-host': (lab, jobs = ALL) => jobs.flatMap((job) => [hostAlone(lab, job), ...(FURTHER[job]?.(lab) ?? [])]),
   'jobs-peer': (lab, jobs = ALL) => jobs.map((job) => share(lab, paged(job, 'loopback'), GOALS[job]?.peer ?? 0)),
-  'jobs-fit': (lab, jobs = ALL) => jobs.map((job) => against(lab, `${job}:fits:remake`, nativeOf(job), 1.02)),
+  'jobs-fit': (lab, jobs = ALL) => jobs.map((job) => share(lab, `${job}:fits:remake`, 1 / 1.02)),
   'jobs-same': (lab, jobs = ALL) => jobs.map((job) => sameResults(lab, job)),
   'jobs-emulator': (lab, jobs = ALL) => jobs.map((job) => forecast(lab, job)),
   stalls: (lab, jobs = ['finetune']) => jobs.map((job) => stalls(lab, job)),
   allocator: (lab, jobs = ['gpt-compiled', 'lora']) =>
-    jobs.flatMap((job) => OWN_ALLOCATOR.map((setting) => against(lab, paged(job, setting), paged(job), 1.25))),
-  graph: (lab) => [against(lab, paged('gpt-compiled', '--graph'), paged('gpt-compiled'), 1.3)],
+    jobs.flatMap((job) => OWN_ALLOCATOR.map((setting) => withSetting(lab, job, setting, 1.25))),
+  graph: (lab) => [withSetting(lab, 'gpt-compiled', '--graph', 1.3)],
   jax: (lab) => [share(lab, paged('flax'), FLAX_GOAL)],
 };

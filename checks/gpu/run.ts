@@ -44,6 +44,12 @@ const SHOWN_STEPS = 120;
 /** Whole turns of six steps, so that a job whose sizes take turns is measured fairly, and never the first two. */
 const steadySteps = (steps: number): number => Math.min(steps - 2, 6 * Math.max(1, Math.floor(steps / 18)));
 
+const WARM_UP_STEPS = 10;
+
+export const laterStepsMs = ({ stepsMs }: Run): number[] => stepsMs.slice(WARM_UP_STEPS);
+/** The published measure of a step. It counts every stall, which a median or the steady steps would hide. */
+export const meanMs = (run: Run): number => mean(laterStepsMs(run));
+
 export function summarize({ failure, lines, stderr, recording }: Outcome): Omit<Run, 'name' | 'cardBytes'> {
   const steps = lines.filter((line) => line.startsWith('{"step"')).map((line) => JSON.parse(line) as StepLine);
   const stepsMs = steps.map(({ ms }) => ms);

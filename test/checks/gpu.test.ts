@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { kernelReports } from '../../checks/gpu/kernels.js';
-import { shareWithPeer, stepOverBound } from '../../checks/gpu/reached.js';
+import { judged } from '../../checks/gpu/reached.js';
 import { parseHexFloat } from '../../checks/gpu/run.js';
 import { loadMachine } from '../../src/emulator/index.js';
 import { script } from '../../src/paths.js';
@@ -62,7 +62,9 @@ test('a soak goes through its rounds with native losses, and notices a leak', as
 test('the check of verdicts reads an estimate from each of its runs', async () => {
   const { findings } = await check(['verdict=resnet101'], { TRACE: smallTrace(100) });
   // The stand-in times its steps in real time, so only the estimates mean anything here.
-  const [host, loopback, inPlace] = findings.map(({ what }) => Number(/estimated (\d+)%/.exec(what)?.[1]));
+  const [host, loopback, inPlace] = findings.flatMap(({ what, value }) =>
+    /estimated/.test(what) ? Number(value) : [],
+  );
   expect(
     [host, loopback, inPlace].every((percent) => percent > 0),
     JSON.stringify(findings),
@@ -70,9 +72,14 @@ test('the check of verdicts reads an estimate from each of its runs', async () =
 });
 
 test('a figure fails when it falls behind what was reached, and not when it only misses its goal', () => {
-  expect(stepOverBound('llama', 2.45, 1.5)).toMatchObject({ ok: true, goal: '<= 1.5, missed' });
-  expect(stepOverBound('resnet101', 1.4, 1.5)).toMatchObject({ ok: false, goal: '<= 1.5, met' });
-  expect([0.92, 0.85, NaN].map((share) => shareWithPeer('resnet101', share, 0.95).ok)).toEqual([true, false, false]);
+  expect(judged('step / bound', 'llama', 2.45, 1.5)).toMatchObject({ ok: true, goal: '<= 1.5, missed' });
+  expect(judged('step / bound', 'resnet101', 1.4, 1.5)).toMatchObject({ ok: false, goal: '<= 1.5, met' });
+  const passes = (name, shares) => shares.map((share) => judged('share of native speed', name, share, 0.95).ok);
+  expect(passes('resnet101:1.5:loopback', [0.92, 0.85, NaN])).toEqual([true, false, false]);
+  // This job waits for the CPU, so another host may be much slower.
+  expect(passes('bert:1.5:remake', [0.63, 0.55])).toEqual([true, false]);
+  // Nothing has been reached for this run, so its goal counts.
+  expect(passes('flax:2', [0.96, 0.94])).toEqual([true, false]);
 });
 
 test("Python's hex floats are read exactly", () => {
