@@ -213,7 +213,7 @@ test.each([
 
 test("a graph's temporaries go with it while another stream waits", async () => {
   const used = await boot(MACHINE).run(
-    async ({ use, cu, get, alloc, stream, capture, instantiate, replayKernel, MiB }) => {
+    async ({ use, cu, get, alloc, stream, capture, replayKernel, MiB }) => {
       use();
       const [kernel, on, waiting, flag, bytes] = [replayKernel(), stream(), stream(), alloc(512), 8 * MiB];
       const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
