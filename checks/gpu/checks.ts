@@ -12,7 +12,7 @@ import type { Lab, Script } from './lab.js';
 import { judged } from './reached.js';
 import { REAL_JOB_CHECKS } from './real-jobs.js';
 import { REVOKE } from './revoke.js';
-import { DRIVER_SLACK_BYTES, driverBytesOf, meanMs, parseHexFloat, sameLosses, type Run } from './run.js';
+import { DRIVER_SLACK_BYTES, driverBytesOf, lossDistance, meanMs, parseHexFloat, sameLosses, type Run } from './run.js';
 import { SHARE } from './share.js';
 import { soak } from './soak.js';
 import { nativeOf } from './spec.js';
@@ -65,9 +65,6 @@ async function soaked(lab: Lab): Promise<Finding[]> {
   const scene = await lab.play('soak', script);
   return judgeScene(lab, script, scene, scene.runs[1]);
 }
-
-const lossDistance = (a: Run, b: Run): number =>
-  Math.max(...a.losses.map((loss, step) => Math.abs(parseHexFloat(loss) - parseHexFloat(b.losses[step]))));
 
 /** How many steps come before the steady ones, which make no mapping call and take about the steady time. */
 function stepsToSteady({ periods, stepsMs, stepMs }: Run): number {

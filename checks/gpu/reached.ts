@@ -6,7 +6,8 @@ import { atLeast, atMost, type Finding, withGoal } from '../support/findings.js'
 const NOISE = 0.05;
 /** The same for a job that waits for the CPU, whose speed depends on the host. */
 const HOST_NOISE = 0.25;
-const GPU_BOUND_JOBS = ['resnet101', 'vgg16', 'gpt2', 'llama', 'finetune', 'geometric mean'];
+/** These lose time to the hook even with no pressure. */
+const CPU_BOUND_JOBS = ['maskrcnn', 'convnext', 'rollouts', 'mixtral-loop', 'mixtral-grouped', 'fsdp', 'generate'];
 
 /** For each measure, by the name of the run or the job. */
 const REACHED = {
@@ -30,17 +31,26 @@ const REACHED = {
     'bert:1.5:loopback': 0.92,
 
     'lora:1.1:remake': 0.9,
-    ...jobShares('lora', 0.99, 0.81, 0.91),
-    ...jobShares('bert', 1, 0.8, 0.89),
-    ...jobShares('maskrcnn', 0.87, 0.83, 0.83),
-    ...jobShares('convnext', 0.85, 0.66, 0.64),
-    ...jobShares('rollouts', 0.89, 0.75, 0.77),
-    ...jobShares('mixtral-loop', 0.77, 0.43, 0.46),
-    ...jobShares('mixtral-grouped', 0.89, 0.48, 0.67),
-    ...jobShares('finetune', 0.99, 0.67, 0.94),
-    ...jobShares('fsdp', 0.83, 0.44, 0.75),
-    ...jobShares('gpt-compiled', 1, 0.89, 0.89),
-    ...jobShares('generate', 0.63, 0.21, 0.42),
+    ...pagedShares('lora', 0.81, 0.91),
+    ...pagedShares('bert', 0.8, 0.89),
+    ...pagedShares('maskrcnn', 0.83, 0.83),
+    ...pagedShares('convnext', 0.66, 0.64),
+    ...pagedShares('rollouts', 0.75, 0.77),
+    ...pagedShares('mixtral-loop', 0.43, 0.46),
+    ...pagedShares('mixtral-grouped', 0.48, 0.67),
+    ...pagedShares('finetune', 0.67, 0.94),
+    ...pagedShares('fsdp', 0.44, 0.75),
+    ...pagedShares('gpt-compiled', 0.89, 0.89),
+    ...pagedShares('generate', 0.21, 0.42),
+
+    // With no pressure the other jobs meet the goal, and a margin would hide more than the goal allows them to lose.
+    'maskrcnn:fits:remake': 0.87,
+    'convnext:fits:remake': 0.85,
+    'rollouts:fits:remake': 0.89,
+    'mixtral-loop:fits:remake': 0.77,
+    'mixtral-grouped:fits:remake': 0.89,
+    'fsdp:fits:remake': 0.83,
+    'generate:fits:remake': 0.63,
   },
   'step / bound': {
     resnet101: 1.2,
@@ -67,18 +77,18 @@ const REACHED = {
   },
 } satisfies Record<string, Record<string, number>>;
 
-function jobShares(job: string, fits: number, host: number, peer: number): Record<string, number> {
-  return { [`${job}:fits:remake`]: fits, [`${job}:1.5:remake`]: host, [`${job}:1.5:remake:loopback`]: peer };
+function pagedShares(job: string, host: number, peer: number): Record<string, number> {
+  return { [`${job}:1.5:remake`]: host, [`${job}:1.5:remake:loopback`]: peer };
 }
 
-/** A figure that has not been reached is held to its goal. A share's goal of 0 is none. */
+/** A figure that is not listed is held to its goal. A share's goal of 0 is none. */
 export function judged(measure: keyof typeof REACHED, name: string, value: number, goal: number): Finding {
   const what = `${name}: ${measure}`;
   const [hold, worse] = measure === 'share of native speed' ? [atLeast, -1] : [atMost, 1];
   const figures: Partial<Record<string, number>> = REACHED[measure];
   const reached = figures[name];
   if (reached === undefined) return hold(what, value, goal);
-  const noise = GPU_BOUND_JOBS.includes(name.split(':')[0]) ? NOISE : HOST_NOISE;
+  const noise = CPU_BOUND_JOBS.includes(name.split(':')[0]) ? HOST_NOISE : NOISE;
   const finding = hold(what, value, reached * (1 + worse * noise));
   return goal === 0 && hold === atLeast ? finding : withGoal(finding, hold(what, value, goal));
 }

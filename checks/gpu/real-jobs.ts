@@ -7,7 +7,7 @@ import { loadMachine } from '../../src/emulator/index.js';
 import { atMost, type Finding, holds, note } from '../support/findings.js';
 import type { Lab } from './lab.js';
 import { judged } from './reached.js';
-import { laterStepsMs, meanMs, parseHexFloat, type Run, sameLosses } from './run.js';
+import { laterStepsMs, lossDistance, meanMs, parseHexFloat, type Run, sameLosses } from './run.js';
 import { EXPANDABLE_WAYS, nativeOf } from './spec.js';
 
 /** Shares of native speed at 1.5x. A goal of 0 is none. */
@@ -55,7 +55,7 @@ async function share(lab: Lab, name: string, goal: number): Promise<Finding[]> {
   return [shareOf(run, native, goal), trains(run)];
 }
 
-async function againstCheckpointing(lab: Lab, job: string): Promise<Finding[]> {
+async function againstTrainerCheckpointing(lab: Lab, job: string): Promise<Finding[]> {
   const [run, rival] = await runAll(lab, paged(job), `${job}:native:--gradient-checkpointing`);
   return [atMost(`${run.name}: step / checkpointing's`, meanMs(run) / meanMs(rival), 1)];
 }
@@ -83,12 +83,9 @@ async function nearBound(lab: Lab, job: string): Promise<Finding[]> {
 
 /** What the goals ask of some jobs with the host alone, beside their share at 1.5x. */
 const FURTHER: Partial<Record<string, (lab: Lab) => Promise<Finding[]>[]>> = {
-  lora: (lab) => [againstCheckpointing(lab, 'lora'), share(lab, 'lora:1.1:remake', 0.95)],
+  lora: (lab) => [againstTrainerCheckpointing(lab, 'lora'), share(lab, 'lora:1.1:remake', 0.95)],
   generate: (lab) => [nearBound(lab, 'generate')],
 };
-
-const distance = (a: Run, b: Run): number =>
-  Math.max(...a.losses.map((loss, step) => Math.abs(parseHexFloat(loss) - parseHexFloat(b.losses[step]))));
 
 async function sameResults(lab: Lab, job: string): Promise<Finding[]> {
   const names = [paged(job), `${job}:native`, `${job}:native:again`];
@@ -97,7 +94,7 @@ async function sameResults(lab: Lab, job: string): Promise<Finding[]> {
   if (native.digest !== again.digest) {
     return [
       holds(`${job}: first loss bit-identical`, run.losses[0] === native.losses[0]),
-      atMost(`${job}: largest loss difference`, distance(native, run), NOISE_MARGIN * distance(native, again)),
+      atMost(`${job}: largest loss difference`, lossDistance(native, run), NOISE_MARGIN * lossDistance(native, again)),
     ];
   }
   const sameState = run.digest !== undefined && run.digest === native.digest;

@@ -101,6 +101,9 @@ export function parseHexFloat(text: string): number {
   return (sign ? -1 : 1) * (Number(whole) + parseInt(fraction, 16) / 16 ** fraction.length) * 2 ** Number(exponent);
 }
 
+export const lossDistance = (a: Run, b: Run): number =>
+  Math.max(...a.losses.map((loss, step) => Math.abs(parseHexFloat(loss) - parseHexFloat(b.losses[step]))));
+
 export const sameLosses = (run: Run, native: Run): Finding =>
   holds(
     `${run.name}: ${run.losses.length} losses bit-identical`,

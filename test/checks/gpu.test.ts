@@ -76,10 +76,11 @@ test('a figure fails when it falls behind what was reached, and not when it only
   expect(judged('step / bound', 'resnet101', 1.4, 1.5)).toMatchObject({ ok: false, goal: '<= 1.5, met' });
   const passes = (name, shares) => shares.map((share) => judged('share of native speed', name, share, 0.95).ok);
   expect(passes('resnet101:1.5:loopback', [0.92, 0.85, NaN])).toEqual([true, false, false]);
+  expect(passes('bert:1.5:remake', [0.77, 0.75])).toEqual([true, false]);
   // This job waits for the CPU, so another host may be much slower.
-  expect(passes('bert:1.5:remake', [0.63, 0.55])).toEqual([true, false]);
-  // Nothing has been reached for this run, so its goal counts.
-  expect(passes('flax:2', [0.96, 0.94])).toEqual([true, false]);
+  expect(passes('maskrcnn:1.5:remake', [0.63, 0.61])).toEqual([true, false]);
+  // No figure is listed for this run, so its goal counts.
+  expect(passes('lora:fits:remake', [0.96, 0.94])).toEqual([true, false]);
 });
 
 test("Python's hex floats are read exactly", () => {
