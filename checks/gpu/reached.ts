@@ -62,9 +62,9 @@ const REACHED = {
     generate: 1.76,
   },
   'step / that with no setting': {
-    'gpt-compiled:1.5:remake:keep': 2.33,
-    'lora:1.5:remake:keep': 2.97,
-    'lora:1.5:remake:expandable=shell': 2.97,
+    'gpt-compiled:1.5:remake:keep': 2.07,
+    'lora:1.5:remake:keep': 2.68,
+    'lora:1.5:remake:expandable=shell': 2.66,
     'lora:1.5:remake:expandable=before-import': 2.74,
   },
   'mapping calls a step': { 'llama:3:remake': 66 },

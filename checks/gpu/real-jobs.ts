@@ -89,7 +89,8 @@ const FURTHER: Partial<Record<string, (lab: Lab) => Promise<Finding[]>[]>> = {
 
 async function sameResults(lab: Lab, job: string): Promise<Finding[]> {
   const names = [paged(job), `${job}:native`, `${job}:native:again`];
-  const settings = 'untimed:unheard:--deterministic:--digest:--steps=24';
+  // For BERT's six lengths PyTorch reserves far more than a run may take of a card that it shares.
+  const settings = `${job === 'bert' ? '' : 'untimed:'}unheard:--deterministic:--digest:--steps=24`;
   const [run, native, again] = await runAll(lab, ...names.map((name) => `${name}:${settings}`));
   if (native.digest !== again.digest) {
     return [
