@@ -93,3 +93,52 @@ test.each([
 ])('a hand-written kernel that is given both ends of %s, and %s, writes nothing twice', async (_, way, reportsTo) => {
   expect(await (await start({ way, reportsTo })).next()).toEqual(RIGHT);
 });
+
+/** Calls `f(x, x, y)` in every step, and `f(x, y, x)` in one. The kernel always writes its third argument. */
+function passTwice({ use, cu, get, stream, replayKernel, MiB }, name) {
+  use();
+  const on = stream();
+  const kernels = ['slow', 'triton_poi_quick', name, 'back'].map((each) =>
+    replayKernel(`${each}_huvm_replay`, { hidesErrors: true }),
+  );
+  const [slow, quick, twice, back] = kernels;
+  let lastStamp = 2 ** 32 - 1;
+  const tensor = (bytes = 8 * MiB) => ({ address: get.MemAllocAsync(bytes, on), bytes, stamp: 0 });
+  const free = (...all) => all.forEach(({ address }) => cu.MemFreeAsync(address, on));
+  const reads = ({ address, bytes, stamp }) => [address, bytes, stamp, 0];
+  const writes = (to) => [to.address, to.bytes, to.stamp, (to.stamp = lastStamp--)];
+  for (let step = 0; step < 14; step++) {
+    const saved = [];
+    for (let layer = 0; layer < 12; layer++) {
+      const [product, output, one, two] = [tensor(), tensor(), tensor(), tensor()];
+      // A fresh workspace hides that the kernel works in place, and its many sizes use up the samples of new shapes.
+      const f = (a, b, out) => {
+        const workspace = tensor(512 * (1 + layer));
+        twice.launch(on, 0.001, reads(a), reads(b), writes(out), writes(workspace));
+        free(workspace);
+      };
+      slow.launch(on, 0.08, writes(product));
+      quick.launch(on, 0.02, writes(output), reads(product));
+      f(output, product, step === 12 ? output : one);
+      f(output, output, two);
+      free(one, two);
+      saved.push([output, product]);
+    }
+    for (const tensors of saved.reverse()) {
+      back.launch(on, 0.1, ...tensors.map(reads));
+      free(...tensors);
+    }
+    cu.CtxSynchronize();
+  }
+  return kernels.map((kernel) => kernel.mismatches());
+}
+
+test.each(['mine', 'nvjet_product'])(
+  'a write to an operand that %s has so far only read twice is seen',
+  async (name) => {
+    const { gpu, env } = await withDaemon();
+    const job = gpu.start(passTwice, { env: { ...env, HUVM_GPU_MEMORY: '140m' }, input: name });
+    expect(await job.stderr).toContain('; remade ');
+    expect([await job.next(), (await job.ended)[0]]).toEqual([[0, 0, 0, 0], 0]);
+  },
+);

@@ -86,13 +86,13 @@ void Sampler::ask(const Launch& launch, const Ticket& ticket, Lock& lock) {
   for (std::size_t index = 0; index <= ticket.operands.size(); ++index) {
     pairs.push_back({firstChecksum(sample, index), firstChecksum(sample, index) + sizeof(Checksum)});
   }
-  std::vector<Writes::Role> roles(ticket.operands.size());
-  std::ranges::transform(ticket.operands, roles.begin(), Writes::roleOf);
-  const auto learn = [this, code = launch.code, shape = Writes::shapeOf(ticket.operands), roles,
+  std::vector<Positions> positions(ticket.operands.size());
+  std::ranges::transform(ticket.operands, positions.begin(), &Operand::positions);
+  const auto learn = [this, code = launch.code, shape = Writes::shapeOf(ticket.operands), positions,
                       sample = ticket.sample](const std::vector<bool>& differs) {
-    for (std::size_t index = 0; index < roles.size(); ++index) {
+    for (std::size_t index = 0; index < positions.size(); ++index) {
       // A fresh allocation may have held the very bytes that were written, from the step before.
-      if (differs[index] || !sample->wasFresh[index]) writes_.learnRole(code, roles[index], differs[index]);
+      if (differs[index] || !sample->wasFresh[index]) writes_.learnOperand(code, positions[index], differs[index]);
     }
     writes_.learnShape(code, shape, differs.back());
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 #include <utility>
 
 #include "transfer/checksums_abi.h"
@@ -29,12 +30,22 @@ bool addShape(std::vector<Writes::Shape>& shapes, Writes::Shape shape) {
   return true;
 }
 
+Writes::Role roleAt(const Positions& positions) {
+  const std::uint32_t first = positions.empty() ? kNoPosition : *positions.begin();
+  return Writes::Role{first} << 1 | (positions.size() > 1 ? 1 : 0);
+}
+
+/// `f(x, x, y)` and `f(x, y, x)` give x one role, though only one of them may write it. So each of an operand's later
+/// positions has a role too, which only says whether a sample has shown that position to be left alone.
+Writes::Role laterRole(std::uint32_t position) { return ~Writes::Role{position}; }
+
+std::span<const std::uint32_t> laterOf(const Positions& positions) {
+  return {positions.begin() + (positions.empty() ? 0 : 1), positions.end()};
+}
+
 }  // namespace
 
-Writes::Role Writes::roleOf(const Operand& operand) {
-  const std::uint32_t first = operand.positions.empty() ? kNoPosition : *operand.positions.begin();
-  return Role{first} << 1 | (operand.positions.size() > 1 ? 1 : 0);
-}
+Writes::Role Writes::roleOf(const Operand& operand) { return roleAt(operand.positions); }
 
 Writes::Shape Writes::shapeOf(const std::vector<Operand>& operands) {
   // A sum, since the operands are in the order of their ids.
@@ -64,6 +75,7 @@ bool Writes::markWritten(const Launch& launch, std::vector<Operand>& operands) {
   const bool isLearnt = known.learntShapes.size() >= enoughShapes(launch) ||
                         std::ranges::count(known.learntShapes, shapeOf(operands)) > 0;
   const bool isCreative = std::ranges::any_of(operands, [](const Operand& one) { return one.vessel->isFresh; });
+  const auto isLeftAlone = [&](std::uint32_t later) { return known.useOf(laterRole(later)) == Use::read; };
   bool showsOutput = false;
   for (Operand& operand : operands) {
     const Use use = known.useOf(roleOf(operand));
@@ -76,7 +88,8 @@ bool Writes::markWritten(const Launch& launch, std::vector<Operand>& operands) {
     const bool isDoubtful = isInPlace || (!isCreative && operand.vessel->isLongLived());
     // Where a segment has several tensors, a role says nothing of which of them the launch is given.
     const bool isAmbiguous = operand.tensors > 1 && operand.vessel->version;
-    operand.isWritten = use != Use::read || !isLearnt || isDoubtful || isAmbiguous || operand.isIndirect;
+    const bool isOnlyRead = use == Use::read && std::ranges::all_of(laterOf(operand.positions), isLeftAlone);
+    operand.isWritten = !isOnlyRead || !isLearnt || isDoubtful || isAmbiguous || operand.isIndirect;
     operand.isLikelyWritten = use == Use::written || isInPlace;
   }
   // An elementwise kernel always has an output, even if it has so far written the bytes that were there. A doubt
@@ -95,16 +108,23 @@ bool Writes::decideToSample(const Launch& launch, const std::vector<Operand>& op
   bool isDue = std::has_single_bit(known.launches) && std::countr_zero(known.launches) % 2 == 0;
   isDue = std::exchange(known.isSampleDue, false) || isDue;
   isDue = addShape(known.sampledShapes, shapeOf(operands)) || isDue;
+  const auto notice = [&](Role role) {
+    if (Use& use = known.useOf(role); use == Use::unseen) use = Use::sampled, isDue = true;
+  };
   for (const Operand& operand : operands) {
-    Use& use = known.useOf(roleOf(operand));
-    if (use == Use::unseen && !operand.vessel->isFresh) use = Use::sampled, isDue = true;
+    if (operand.vessel->isFresh) continue;
+    notice(roleOf(operand));
+    for (const std::uint32_t later : laterOf(operand.positions)) notice(laterRole(later));
   }
   return isDue;
 }
 
-void Writes::learnRole(std::uint32_t code, Role role, bool hasChanged) {
-  Use& use = kernel(code).useOf(role);
+void Writes::learnOperand(std::uint32_t code, const Positions& positions, bool hasChanged) {
+  Kernel& known = kernel(code);
+  Use& use = known.useOf(roleAt(positions));
   use = std::max(use, hasChanged ? Use::written : Use::read);
+  if (hasChanged) return;
+  for (const std::uint32_t later : laterOf(positions)) known.useOf(laterRole(later)) = Use::read;
 }
 
 void Writes::learnShape(std::uint32_t code, Shape shape, bool othersChanged) {

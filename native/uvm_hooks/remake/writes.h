@@ -23,7 +23,7 @@ class Writes {
   bool markWritten(const Launch& launch, std::vector<Operand>& operands);
   /// Counts a launch, and returns whether to sample it. If so, its shape and roles count as sampled from now on.
   bool decideToSample(const Launch& launch, const std::vector<Operand>& operands);
-  void learnRole(std::uint32_t code, Role role, bool hasChanged);
+  void learnOperand(std::uint32_t code, const Positions& positions, bool hasChanged);
   /// Ends a sample. `othersChanged` is about the small allocations that the launch did not name.
   void learnShape(std::uint32_t code, Shape shape, bool othersChanged);
 
