@@ -236,3 +236,31 @@ test("a graph's temporaries go with it while another stream waits", async () => 
   );
   expect(used).toEqual([8, 0]);
 });
+
+test.each(['before', 'after'])(
+  "an output that a job written for PyTorch's own allocator frees %s a launch goes with its graph",
+  async (when) => {
+    const used = await boot(MACHINE).run(
+      async ({ use, cu, get, load, stream, capture, instantiate, replayKernel, MiB }, { when, allocator }) => {
+        load(allocator).func('void start()')();
+        use();
+        const [kernel, on, bytes] = [replayKernel(), stream(), 8 * MiB];
+        const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
+        let output = 0;
+        const graph = capture(on, () => kernel.launch(on, 0, [(output = get.MemAllocAsync(bytes, on)), bytes, 0, 7]));
+        const exec = instantiate(graph);
+        cu.GraphDestroy(graph);
+        if (when === 'before') cu.MemFreeAsync(output, on);
+        cu.GraphLaunch(exec, on);
+        if (when === 'after') cu.MemFreeAsync(output, on);
+        cu.CtxSynchronize();
+        const before = used();
+        cu.GraphExecDestroy(exec);
+        while (used() > 0) await new Promise((resolve) => setTimeout(resolve, 5));
+        return [before, used()];
+      },
+      { env: hooked({ ...CHOSEN, HUVM_REPORT_MEMORY: '256m' }), input: { when, allocator: pytorchAllocator() } },
+    );
+    expect(used).toEqual([8, 0]);
+  },
+);

@@ -270,3 +270,46 @@ describe('a graph that goes node by node', () => {
     expect(seen).toMatchObject({ wrong: 0, widest: 1, emptied: 0 });
   });
 });
+
+test("a graph keeps its temporary while another thread launches one that holds the temporary's address", async () => {
+  const seen = await boot(MACHINE).run(
+    async ({ use, cu, get, load, alloc, stream, capture, instantiate, replayKernel, MiB }) => {
+      const context = use();
+      const [kernel, on, other, bytes] = [replayKernel(), stream(), stream(), 8 * MiB];
+      const [weights, own] = [Array.from({ length: 5 }, () => alloc(bytes)), alloc(512)];
+      let scratch = 0;
+      const wide = instantiate(
+        capture(on, () => {
+          scratch = get.MemAllocAsync(bytes, on);
+          kernel.launch(on, 0, [scratch, bytes, 0, 7]);
+          for (let nth = 0; nth < 200; nth++) kernel.launch(on, 0, [weights[nth % 5], bytes, 0, 1]);
+          kernel.launch(on, 0, [scratch, bytes, 7, 8]);
+          cu.MemFreeAsync(scratch, on);
+        }),
+      );
+      const small = instantiate(capture(other, () => kernel.launch(other, 0, [own, 512, 0, 1], [scratch, 0, 0, 0])));
+      const onThread = (signature, ...values) =>
+        new Promise((resolve) =>
+          load('libcuda.so.1')
+            .func(signature)
+            .async(...values, (_, result) => resolve(result)),
+        );
+      const results = new Set([await onThread('int cuCtxSetCurrent(int64_t)', context)]);
+      for (let round = 0; round < 10; round++) {
+        let isLaunched = false;
+        onThread('int cuGraphLaunch(int64_t, int64_t)', wide, on).then((result) => {
+          results.add(result);
+          isLaunched = true;
+        });
+        while (!isLaunched) {
+          cu.GraphLaunch(small, other);
+          await new Promise((resolve) => setTimeout(resolve, 1));
+        }
+        cu.CtxSynchronize();
+      }
+      return [[...results], kernel.mismatches()];
+    },
+    { env: hooked({ UV_THREADPOOL_SIZE: '1' }) },
+  );
+  expect(seen).toEqual([[0], 0]);
+});

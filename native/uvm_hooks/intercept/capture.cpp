@@ -5,6 +5,18 @@
 #include "intercept/nodes.h"
 
 namespace huvm {
+namespace {
+
+/// Makes a call that outdates something that is known of a captured graph.
+CUresult forgetBefore(Call call, const auto& forget) {
+  if (Process::get().hasCaptured && !Process::get().exiting) {
+    const Lock lock(pagingMutex());
+    forget(GraphMemory::get());
+  }
+  return call();
+}
+
+}  // namespace
 
 CUresult beginCapture(Call call, CUstream stream) {
   Process& process = Process::get();
@@ -50,28 +62,16 @@ CUresult reorderCapture(Call call, CUstream stream) {
 }
 
 CUresult reorderGraph(Call call, CUgraph graph) {
-  if (Process::get().hasCaptured && !Process::get().exiting) {
-    const Lock lock(pagingMutex());
-    GraphMemory::get().forgetChanges(graph);
-  }
-  return call();
+  return forgetBefore(call, [&](GraphMemory& memory) { memory.forgetChanges(graph); });
 }
 
 CUresult destroyGraph(Call call, CUgraph graph) {
-  if (Process::get().hasCaptured && !Process::get().exiting) {
-    const Lock lock(pagingMutex());
-    GraphMemory::get().forgetGraph(graph);
-  }
-  return call();
+  return forgetBefore(call, [&](GraphMemory& memory) { memory.forgetGraph(graph); });
 }
 
 CUresult destroyNode(Call call) {
-  if (Process::get().hasCaptured && !Process::get().exiting) {
-    const Lock lock(pagingMutex());
-    // The driver does not say which graph a node is in.
-    GraphMemory::get().forgetAllChanges();
-  }
-  return call();
+  // The driver does not say which graph a node is in.
+  return forgetBefore(call, [](GraphMemory& memory) { memory.forgetAllChanges(); });
 }
 
 CUresult destroyStream(Call call, CUstream stream) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "intercept/backend.h"
 
@@ -81,6 +82,13 @@ void GraphMemory::noteChange(Capture& capture, CUdeviceptr address, bool isFree)
   capture.changes->push_back(std::move(change));
 }
 
+void GraphMemory::noteFree(CUdeviceptr address, Held& held) {
+  held.live = false;
+  // In CUDA the next launch allocates it again. A job that was written for PyTorch's own allocator will not free it
+  // twice.
+  if (const auto owner = held.owner.lock(); owner && isBackendChosen()) owner->leavesLive[address] = false;
+}
+
 GraphMemory::Held* GraphMemory::find(CUdeviceptr address) {
   const auto found = held_.find(address);
   return found != held_.end() && !found->second.context.expired() ? &found->second : nullptr;
@@ -127,9 +135,8 @@ CUresult GraphMemory::freeInCapture(CUdeviceptr address, CUstream stream) {
     held.addUser(capture);
     capture->leavesLive[address] = false;
     // In CUDA the free happens when this graph runs. For a job that was written for PyTorch's own allocator, it happens
-    // now and for good.
-    if (isBackendChosen() && owner) owner->leavesLive[address] = false;
-    if (isBackendChosen() || (owner && !owner->hasRun)) held.live = false;
+    // now.
+    if (isBackendChosen() || (owner && !owner->hasRun)) noteFree(address, held);
     return CUDA_SUCCESS;
   }
   if (!held.live) return CUDA_ERROR_INVALID_VALUE;
@@ -156,9 +163,9 @@ void GraphMemory::forgetOrder(CUstream stream) {
 }
 
 std::vector<GraphMemory::Change> GraphMemory::changesIn(CUgraph graph) const {
-  for (const auto& [id, weak] : captures_) {
+  for (const auto& weak : capturesOf({graph})) {
     const auto capture = weak.lock();
-    if (!capture || capture->graph != graph || !capture->changes) continue;
+    if (!capture || !capture->changes) continue;
     std::vector<Change> changes = *capture->changes;
     // See `Capture::freedLast`.
     while (isBackendChosen() && !changes.empty() && changes.back().isFree) changes.pop_back();
@@ -214,7 +221,7 @@ void GraphMemory::shareWith(CUgraph graph, const Launch& contents) {
       if (held.live || !held.owner.expired()) named.insert(address);
     }
   }
-  const auto sharer = std::make_shared<CUgraph>(graph);
+  const auto sharer = std::make_shared<std::monostate>();
   bool shares = false;
   for (const CUdeviceptr address : named) {
     Held& held = held_.at(address);
@@ -230,32 +237,34 @@ bool GraphMemory::deferFree(CUdeviceptr address, Stream* stream) {
   Held* held = find(address);
   if (held == nullptr) return false;
   if (held->isOrphan && held->live) return held_.erase(address), false;
-  held->live = false;
+  noteFree(address, *held);
   if (stream != nullptr) held->lastUse.add(stream->advance());
   return true;
 }
 
-std::vector<CUdeviceptr> GraphMemory::launching(const Launch& graph) {
+void GraphMemory::discardSpent() {
   for (const CUdeviceptr address : std::exchange(spent_, {})) {
     const Held* held = find(address);
     const auto [arena, allocation] = Process::get().find(address);
     if (held != nullptr && held->isTemporary && arena != nullptr) arena->empties().noteSpent(*allocation);
   }
-  std::vector<CUdeviceptr> temporaries;
-  for (const CUdeviceptr address : namedBy(graph.pointers)) {
-    if (held_.at(address).isTemporary) temporaries.push_back(address);
-  }
-  return temporaries;
 }
 
-void GraphMemory::launched(const Captures& captures, const std::vector<CUdeviceptr>& temporaries) {
-  spent_.insert(temporaries.begin(), temporaries.end());
+void GraphMemory::launched(const Captures& captures, Stream& stream) {
   for (const auto& weak : captures) {
     const auto capture = weak.lock();
     if (!capture) continue;
     capture->hasRun = true;
     for (const auto& [address, isLive] : capture->leavesLive) {
-      if (Held* held = find(address)) held->live = isLive;
+      Held* held = find(address);
+      if (held == nullptr) continue;
+      held->live = isLive;
+      if (held->owner.lock() != capture) {
+        // The free is no node, so the driver may let go of this graph while the work before it still runs.
+        held->lastUse.add(stream.tail());
+      } else if (held->isTemporary) {
+        spent_.insert(address);
+      }
     }
   }
 }
@@ -264,7 +273,7 @@ void GraphMemory::collect() {
   if (!hasGarbage_.load(std::memory_order_relaxed) || !hasGarbage_.exchange(false)) return;
   std::erase_if(captures_, [](const auto& entry) { return entry.second.expired(); });
   // With PyTorch's own allocator, any stream of any GPU may still be reading a freed tensor in a graph's pool.
-  const Fences readers = isBackendChosen() ? Stream::allJobWork() : Fences{};
+  const Fences readers = isBackendChosen() ? Stream::jobWork() : Fences{};
   for (auto& [address, held] : held_) {
     if (held.isOrphan) continue;
     held.isOrphan = held.owner.expired() && std::ranges::all_of(held.users, &std::weak_ptr<void>::expired);

@@ -182,18 +182,10 @@ void Stream::endCapture() { captures = std::max(captures - 1, 0); }
 
 bool Stream::isAnyCaptured() { return captures > 0; }
 
-Fences Stream::jobWork(CUcontext context) {
+Fences Stream::jobWork(std::optional<CUcontext> context) {
   Fences work;
   for (Stream& stream : allStreams()) {
-    if (!stream.lane_ && stream.context_ == context) work.add(stream.tail());
-  }
-  return work;
-}
-
-Fences Stream::allJobWork() {
-  Fences work;
-  for (Stream& stream : allStreams()) {
-    if (!stream.lane_) work.add(stream.tail());
+    if (!stream.lane_ && (!context || stream.context_ == *context)) work.add(stream.tail());
   }
   return work;
 }

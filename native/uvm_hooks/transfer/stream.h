@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/clock.h"
@@ -78,10 +79,8 @@ class Stream {
   static void beginCapture();
   static void endCapture();
   static bool isAnyCaptured();
-  /// All that the job has sent to a context so far.
-  static Fences jobWork(CUcontext context);
-  /// The same, for all contexts.
-  static Fences allJobWork();
+  /// All that the job has sent so far, to one context or to any.
+  static Fences jobWork(std::optional<CUcontext> context = std::nullopt);
   /// Asks whether all of the job's work is done. It adds nothing to the job's streams.
   static bool pollJobWork();
 
