@@ -72,6 +72,7 @@ const REACHED = {
   'error of the emulated slowdown': {
     'mixtral-loop': 0.37,
     'mixtral-grouped': 0.3,
+    convnext: 0.27,
     fsdp: 0.22,
     generate: 0.2,
   },
