@@ -94,8 +94,8 @@ test.each([
   expect(await (await start({ way, reportsTo })).next()).toEqual(RIGHT);
 });
 
-/** Calls `f(x, x, y)` in every step, and `f(x, y, x)` in one. The kernel always writes its third argument. */
-function passTwice({ use, cu, get, stream, replayKernel, MiB }, name) {
+/** The kernel always writes its third argument. In one step `f(x, y, x)` changes x, which the `usual` call never has. */
+function passTwice({ use, cu, get, stream, replayKernel, MiB }, { name, usual }) {
   use();
   const on = stream();
   const kernels = ['slow', 'triton_poi_quick', name, 'back'].map((each) =>
@@ -106,21 +106,22 @@ function passTwice({ use, cu, get, stream, replayKernel, MiB }, name) {
   const tensor = (bytes = 8 * MiB) => ({ address: get.MemAllocAsync(bytes, on), bytes, stamp: 0 });
   const free = (...all) => all.forEach(({ address }) => cu.MemFreeAsync(address, on));
   const reads = ({ address, bytes, stamp }) => [address, bytes, stamp, 0];
-  const writes = (to) => [to.address, to.bytes, to.stamp, (to.stamp = lastStamp--)];
+  const writes = (to, stamp = lastStamp--) => [to.address, to.bytes, to.stamp, (to.stamp = stamp)];
   for (let step = 0; step < 14; step++) {
     const saved = [];
     for (let layer = 0; layer < 12; layer++) {
       const [product, output, one, two] = [tensor(), tensor(), tensor(), tensor()];
       // A fresh workspace hides that the kernel works in place, and its many sizes use up the samples of new shapes.
-      const f = (a, b, out) => {
+      const f = (a, b, out, stamp) => {
         const workspace = tensor(512 * (1 + layer));
-        twice.launch(on, 0.001, reads(a), reads(b), writes(out), writes(workspace));
+        twice.launch(on, 0.001, reads(a), reads(b), writes(out, stamp), writes(workspace));
         free(workspace);
       };
       slow.launch(on, 0.08, writes(product));
       quick.launch(on, 0.02, writes(output), reads(product));
       f(output, product, step === 12 ? output : one);
-      f(output, output, two);
+      if (usual === 'f(x, x, y)') f(output, output, two);
+      else f(output, product, output, output.stamp);
       free(one, two);
       saved.push([output, product]);
     }
@@ -133,12 +134,13 @@ function passTwice({ use, cu, get, stream, replayKernel, MiB }, name) {
   return kernels.map((kernel) => kernel.mismatches());
 }
 
-test.each(['mine', 'nvjet_product'])(
-  'a write to an operand that %s has so far only read twice is seen',
-  async (name) => {
-    const { gpu, env } = await withDaemon();
-    const job = gpu.start(passTwice, { env: { ...env, HUVM_GPU_MEMORY: '140m' }, input: name });
-    expect(await job.stderr).toContain('; remade ');
-    expect([await job.next(), (await job.ended)[0]]).toEqual([[0, 0, 0, 0], 0]);
-  },
-);
+test.each([
+  ['mine', 'f(x, x, y)'],
+  ['nvjet_product', 'f(x, x, y)'],
+  ['mine', 'f(x, y, x) that stores the same bytes'],
+])('a write to an operand that %s is given twice is seen after %s', async (name, usual) => {
+  const { gpu, env } = await withDaemon();
+  const job = gpu.start(passTwice, { env: { ...env, HUVM_GPU_MEMORY: '140m' }, input: { name, usual } });
+  expect([await job.next(), (await job.ended)[0]]).toEqual([[0, 0, 0, 0], 0]);
+  if (usual === 'f(x, x, y)') expect(await job.stderr).toContain('; remade ');
+});

@@ -30,9 +30,10 @@ bool addShape(std::vector<Writes::Shape>& shapes, Writes::Shape shape) {
   return true;
 }
 
+Writes::Role loneRole(std::uint32_t position) { return Writes::Role{position} << 1; }
+
 Writes::Role roleAt(const Positions& positions) {
-  const std::uint32_t first = positions.empty() ? kNoPosition : *positions.begin();
-  return Writes::Role{first} << 1 | (positions.size() > 1 ? 1 : 0);
+  return loneRole(positions.empty() ? kNoPosition : *positions.begin()) | (positions.size() > 1 ? 1 : 0);
 }
 
 /// `f(x, x, y)` and `f(x, y, x)` give x one role, though only one of them may write it. So each of an operand's later
@@ -60,6 +61,13 @@ Writes::Use& Writes::Kernel::useOf(Role role) {
   return found->second;
 }
 
+bool Writes::Kernel::leavesEachAlone(const Positions& positions) {
+  if (positions.size() <= 1) return true;
+  const auto isRead = [&](std::uint32_t later) { return useOf(laterRole(later)) == Use::read; };
+  const auto isWritten = [&](std::uint32_t position) { return useOf(loneRole(position)) == Use::written; };
+  return std::ranges::all_of(laterOf(positions), isRead) && std::ranges::none_of(positions, isWritten);
+}
+
 Writes::Kernel& Writes::kernel(std::uint32_t code) {
   if (code >= byCode_.size()) byCode_.resize(code + 1);
   return byCode_[code];
@@ -75,7 +83,6 @@ bool Writes::markWritten(const Launch& launch, std::vector<Operand>& operands) {
   const bool isLearnt = known.learntShapes.size() >= enoughShapes(launch) ||
                         std::ranges::count(known.learntShapes, shapeOf(operands)) > 0;
   const bool isCreative = std::ranges::any_of(operands, [](const Operand& one) { return one.vessel->isFresh; });
-  const auto isLeftAlone = [&](std::uint32_t later) { return known.useOf(laterRole(later)) == Use::read; };
   bool showsOutput = false;
   for (Operand& operand : operands) {
     const Use use = known.useOf(roleOf(operand));
@@ -88,7 +95,7 @@ bool Writes::markWritten(const Launch& launch, std::vector<Operand>& operands) {
     const bool isDoubtful = isInPlace || (!isCreative && operand.vessel->isLongLived());
     // Where a segment has several tensors, a role says nothing of which of them the launch is given.
     const bool isAmbiguous = operand.tensors > 1 && operand.vessel->version;
-    const bool isOnlyRead = use == Use::read && std::ranges::all_of(laterOf(operand.positions), isLeftAlone);
+    const bool isOnlyRead = use == Use::read && known.leavesEachAlone(operand.positions);
     operand.isWritten = !isOnlyRead || !isLearnt || isDoubtful || isAmbiguous || operand.isIndirect;
     operand.isLikelyWritten = use == Use::written || isInPlace;
   }

@@ -48,6 +48,8 @@ class Writes {
     bool pointsOutside = false;
 
     Use& useOf(Role role);
+    /// For an operand with several positions: each later one has been seen unchanged, and none has been seen written.
+    bool leavesEachAlone(const Positions& positions);
   };
 
   Kernel& kernel(std::uint32_t code);
