@@ -169,6 +169,7 @@ describe.each([MiB, 4 * MiB])('an output of %i bytes outlasts its graph', (bytes
     'freed earlier in its capture, and still being read',
     'freed, but used by another graph of its pool',
     'shared only after its own graph is gone',
+    'allocated again by a graph that does not name it',
   ])("in a job that was written for PyTorch's own allocator: %s", async (way) => {
     const input = { way, bytes, allocator: pytorchAllocator() };
     expect(await boot(MACHINE).run(outliveGraphs, { env: hooked(CHOSEN), input })).toBe(0);
@@ -237,30 +238,35 @@ test("a graph's temporaries go with it while another stream waits", async () => 
   expect(used).toEqual([8, 0]);
 });
 
-test.each(['before', 'after'])(
-  "an output that a job written for PyTorch's own allocator frees %s a launch goes with its graph",
-  async (when) => {
-    const used = await boot(MACHINE).run(
-      async ({ use, cu, get, load, stream, capture, instantiate, replayKernel, MiB }, { when, allocator }) => {
+test.each(['plain', 'holds a stale address', 'cloned'])(
+  'graphs take turns in the frames of their temporaries: %s',
+  async (way) => {
+    const daemon = await standIn();
+    const wrong = await boot(MACHINE).run(
+      ({ use, cu, get, load, stream, capture, instantiate, replayKernel, MiB }, { way, allocator }) => {
         load(allocator).func('void start()')();
         use();
-        const [kernel, on, bytes] = [replayKernel(), stream(), 8 * MiB];
-        const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
-        let output = 0;
-        const graph = capture(on, () => kernel.launch(on, 0, [(output = get.MemAllocAsync(bytes, on)), bytes, 0, 7]));
-        const exec = instantiate(graph);
-        cu.GraphDestroy(graph);
-        if (when === 'before') cu.MemFreeAsync(output, on);
-        cu.GraphLaunch(exec, on);
-        if (when === 'after') cu.MemFreeAsync(output, on);
+        const [kernel, on, bytes] = [replayKernel(), stream(), 12 * MiB];
+        let stale = [];
+        const execs = Array.from({ length: 4 }, () => {
+          const graph = capture(on, () => {
+            const scratch = get.MemAllocAsync(bytes, on);
+            kernel.launch(on, 0, [scratch, bytes, 0, 7], ...stale);
+            kernel.launch(on, 0, [scratch, bytes, 7, 0]);
+            cu.MemFreeAsync(scratch, on);
+            kernel.launch(on, 0, [get.MemAllocAsync(512, on), 512, 0, 1]);
+            if (way === 'holds a stale address') stale = [[scratch, 0, 0, 0]];
+          });
+          return instantiate(way === 'cloned' ? get.GraphClone(graph) : graph);
+        });
+        for (let step = 0; step < 20; step++) for (const exec of execs) cu.GraphLaunch(exec, on);
         cu.CtxSynchronize();
-        const before = used();
-        cu.GraphExecDestroy(exec);
-        while (used() > 0) await new Promise((resolve) => setTimeout(resolve, 5));
-        return [before, used()];
+        return kernel.mismatches();
       },
-      { env: hooked({ ...CHOSEN, HUVM_REPORT_MEMORY: '256m' }), input: { when, allocator: pytorchAllocator() } },
+      { env: hooked({ ...CHOSEN, ...daemon.env }), input: { way, allocator: pytorchAllocator() } },
     );
-    expect(used).toEqual([8, 0]);
+    expect(wrong).toBe(0);
+    // The launches write 960 MiB in all.
+    expect((await daemon.heard()).stats.at(-1)!.bytes.toHost).toBeLessThan(100 * MiB);
   },
 );

@@ -82,13 +82,6 @@ void GraphMemory::noteChange(Capture& capture, CUdeviceptr address, bool isFree)
   capture.changes->push_back(std::move(change));
 }
 
-void GraphMemory::noteFree(CUdeviceptr address, Held& held) {
-  held.live = false;
-  // In CUDA the next launch allocates it again. A job that was written for PyTorch's own allocator will not free it
-  // twice.
-  if (const auto owner = held.owner.lock(); owner && isBackendChosen()) owner->leavesLive[address] = false;
-}
-
 GraphMemory::Held* GraphMemory::find(CUdeviceptr address) {
   const auto found = held_.find(address);
   return found != held_.end() && !found->second.context.expired() ? &found->second : nullptr;
@@ -135,8 +128,9 @@ CUresult GraphMemory::freeInCapture(CUdeviceptr address, CUstream stream) {
     held.addUser(capture);
     capture->leavesLive[address] = false;
     // In CUDA the free happens when this graph runs. For a job that was written for PyTorch's own allocator, it happens
-    // now.
-    if (isBackendChosen() || (owner && !owner->hasRun)) noteFree(address, held);
+    // now and for good.
+    if (isBackendChosen() && owner) owner->leavesLive[address] = false;
+    if (isBackendChosen() || (owner && !owner->hasRun)) held.live = false;
     return CUDA_SUCCESS;
   }
   if (!held.live) return CUDA_ERROR_INVALID_VALUE;
@@ -237,9 +231,21 @@ bool GraphMemory::deferFree(CUdeviceptr address, Stream* stream) {
   Held* held = find(address);
   if (held == nullptr) return false;
   if (held->isOrphan && held->live) return held_.erase(address), false;
-  noteFree(address, *held);
+  held->live = false;
   if (stream != nullptr) held->lastUse.add(stream->advance());
   return true;
+}
+
+std::shared_ptr<const GraphMemory::Temporaries> GraphMemory::launching(const Launch& graph) {
+  std::erase_if(underway_, [](const auto& launch) { return launch.expired(); });
+  // A stale argument can make a graph seem to have the temporary of one that another thread is half way through.
+  if (underway_.empty()) discardSpent();
+  const auto temporaries = std::make_shared<Temporaries>();
+  for (const CUdeviceptr address : namedBy(graph.pointers)) {
+    if (held_.at(address).isTemporary) temporaries->push_back(address);
+  }
+  underway_.push_back(temporaries);
+  return temporaries;
 }
 
 void GraphMemory::discardSpent() {
@@ -250,7 +256,8 @@ void GraphMemory::discardSpent() {
   }
 }
 
-void GraphMemory::launched(const Captures& captures, Stream& stream) {
+void GraphMemory::launched(const Captures& captures, const Temporaries& temporaries, Stream& stream) {
+  spent_.insert(temporaries.begin(), temporaries.end());
   for (const auto& weak : captures) {
     const auto capture = weak.lock();
     if (!capture) continue;
@@ -259,12 +266,8 @@ void GraphMemory::launched(const Captures& captures, Stream& stream) {
       Held* held = find(address);
       if (held == nullptr) continue;
       held->live = isLive;
-      if (held->owner.lock() != capture) {
-        // The free is no node, so the driver may let go of this graph while the work before it still runs.
-        held->lastUse.add(stream.tail());
-      } else if (held->isTemporary) {
-        spent_.insert(address);
-      }
+      // A free is no node, so the driver may let go of an empty graph while the work before it still runs.
+      if (held->owner.lock() != capture) held->lastUse.add(stream.tail());
     }
   }
 }

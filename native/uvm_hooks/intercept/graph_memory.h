@@ -62,12 +62,15 @@ class GraphMemory {
 
   /// Notes a free outside a capture. True if the memory must stay for now, because a graph may still use it.
   bool deferFree(CUdeviceptr address, Stream* stream);
-  /// Comes before a graph's launch, and discards the temporaries of the graphs that have run. Until then a job that was
-  /// written for PyTorch's own allocator may still read them, as it could in a pool that its graphs share.
-  void discardSpent();
-  /// Notes that a graph has run, and so has made its captures' allocations and frees once more. Only their own
-  /// temporaries are spent: a stale argument may point to one of a graph that another thread is half way through.
-  void launched(const Captures& captures, Stream& stream);
+  /// The allocations that a graph both makes and frees.
+  using Temporaries = std::vector<CUdeviceptr>;
+  /// Comes before a graph's launch, and discards the temporaries of earlier graphs. Returns this one's. The launch is
+  /// under way for as long as the caller keeps them, and until then nothing more is discarded.
+  std::shared_ptr<const Temporaries> launching(const Launch& graph);
+  /// Notes that a graph has run, and so has made its captures' allocations and frees once more. Its temporaries are
+  /// discarded only when the next graph is launched. Until then a job that was written for PyTorch's own allocator may
+  /// still read them, as it could in a pool that its graphs share.
+  void launched(const Captures& captures, const Temporaries& temporaries, Stream& stream);
 
   /// Frees what only graphs that are gone had a use for.
   void collect();
@@ -115,8 +118,7 @@ class GraphMemory {
   static void tie(CUgraph graph, std::shared_ptr<void> kept);
   std::shared_ptr<Capture> captureOf(CUstream stream);
   void noteChange(Capture& capture, CUdeviceptr address, bool isFree);
-  /// For a free outside the capture that allocated the memory.
-  static void noteFree(CUdeviceptr address, Held& held);
+  void discardSpent();
   /// Null for memory that no capture allocated.
   Held* find(CUdeviceptr address);
   /// Where the allocations that these pointers lie in begin, for those that a capture made.
@@ -127,8 +129,10 @@ class GraphMemory {
   /// The streams that may be under capture.
   std::set<StreamKey> streams_;
   std::map<CUdeviceptr, Held> held_;
-  /// What the graph that ran last both allocated and freed.
+  /// The temporaries of the graph that ran last.
   std::set<CUdeviceptr> spent_;
+  /// See `launching`.
+  std::vector<std::weak_ptr<const Temporaries>> underway_;
   /// Set by the driver's own thread, which takes no lock of the hook's.
   std::atomic<bool> hasGarbage_ = false;
 };

@@ -152,7 +152,7 @@ CUresult launchGraph(Call call, CUgraphExec exec, CUstream handle) {
   Lock lock(pagingMutex());
   Launch whole = launchOfGraph(exec, lock);
   whole.namesAll = whole.namesAll || hasDeviceGraphs;
-  GraphMemory::get().discardSpent();
+  const auto temporaries = GraphMemory::get().launching(whole);
   const auto found = instances().find(exec);
   const auto kept = found != instances().end() ? found->second.unrolled : nullptr;
   const auto captures = found != instances().end() ? found->second.captures : GraphMemory::Captures{};
@@ -164,7 +164,7 @@ CUresult launchGraph(Call call, CUgraphExec exec, CUstream handle) {
   goesByNodes ? kept->launch(handle) : check(serve(std::move(whole), handle, call));
   lock.lock();
   Stream& stream = process.stream(handle);
-  GraphMemory::get().launched(captures, stream);
+  GraphMemory::get().launched(captures, *temporaries, stream);
   if (const auto still = instances().find(exec); still != instances().end() && (kept || isHeldUp(stream))) {
     still->second.lastLaunch = {Fences(stream.tail()), isHeldUp(stream)};
     // Otherwise a wait for this launch would include all that the job queues after it.
