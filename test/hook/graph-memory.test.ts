@@ -270,3 +270,33 @@ test.each(['plain', 'holds a stale address', 'cloned'])(
     expect((await daemon.heard()).stats.at(-1)!.bytes.toHost).toBeLessThan(100 * MiB);
   },
 );
+
+test('what a graph has freed for another does not wait for later work of its stream', async () => {
+  const used = await boot(MACHINE).run(
+    async ({ use, cu, get, alloc, stream, capture, instantiate, replayKernel, MiB }) => {
+      use();
+      const [kernel, on, flag, bytes] = [replayKernel(), stream(), alloc(512), 8 * MiB];
+      const used = () => 256 - get.MemGetInfo_v2(null) / MiB;
+      cu.MemsetD8Async(flag, 0, 4, on);
+      const before = used();
+      let output = 0;
+      const graphs = [
+        capture(on, () => kernel.launch(on, 0, [(output = get.MemAllocAsync(bytes, on)), bytes, 0, 7])),
+        capture(on, () => cu.MemFreeAsync(output, on)),
+      ];
+      const execs = graphs.map((graph) => instantiate(graph));
+      for (const exec of execs) cu.GraphLaunch(exec, on);
+      cu.CtxSynchronize();
+      const during = used();
+      kernel.launch(on, 2000, [flag, 512, 0, 1]);
+      for (const exec of execs) cu.GraphExecDestroy(exec);
+      for (const graph of graphs) cu.GraphDestroy(graph);
+      // The emulated kernel does not end until the job waits for it.
+      for (let polls = 0; polls < 400 && used() > before; polls++)
+        await new Promise((resolve) => setTimeout(resolve, 5));
+      return [during - before, used() - before];
+    },
+    { env: hooked({ HUVM_REPORT_MEMORY: '256m' }) },
+  );
+  expect(used).toEqual([8, 0]);
+});

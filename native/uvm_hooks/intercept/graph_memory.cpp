@@ -266,8 +266,11 @@ void GraphMemory::launched(const Captures& captures, const Temporaries& temporar
       Held* held = find(address);
       if (held == nullptr) continue;
       held->live = isLive;
+      if (held->owner.lock() == capture) continue;
       // A free is no node, so the driver may let go of an empty graph while the work before it still runs.
-      if (held->owner.lock() != capture) held->lastUse.add(stream.tail());
+      held->lastUse.add(stream.tail());
+      // Otherwise the memory would also wait for all that the job queues later.
+      resultOf([&] { return stream.mark(), CUDA_SUCCESS; });
     }
   }
 }
