@@ -34,7 +34,7 @@ const GOALS: Record<string, Goals> = {
 };
 const ALL = Object.keys(GOALS);
 
-/** Five times the speed of a step that took 2210 ms, against 41 natively, while XLA's temporaries were one block. */
+/** Five times the job's speed with XLA's temporaries in one block, which is 2210 ms a step against 41 natively. */
 const FLAX_GOAL = (5 * 41) / 2210;
 /** Two native runs are one sample of the noise, so huvm may be this many times as far off. */
 const NOISE_MARGIN = 10;
