@@ -18,7 +18,7 @@ const REACHED = {
     'gpt2:1.5:remake': 0.88,
     'gpt2:2:remake': 0.79,
     'gpt2:3:remake': 0.72,
-    'llama:1.5:remake': 0.91,
+    'llama:1.5:remake': 0.92,
     'llama:2:remake': 0.69,
     'llama:3:remake': 0.32,
     'vit:1.5:remake': 0.91,
