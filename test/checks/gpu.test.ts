@@ -72,7 +72,7 @@ test('the check of verdicts reads an estimate from each of its runs', async () =
 });
 
 test('a figure fails when it falls behind what was reached, and not when it only misses its goal', () => {
-  expect(judged('step / bound', 'llama', 2.45, 1.5)).toMatchObject({ ok: true, goal: '<= 1.5, missed' });
+  expect(judged('step / bound', 'llama', 2.2, 1.5)).toMatchObject({ ok: true, goal: '<= 1.5, missed' });
   expect(judged('step / bound', 'resnet101', 1.4, 1.5)).toMatchObject({ ok: false, goal: '<= 1.5, met' });
   const passes = (name, shares) => shares.map((share) => judged('share of native speed', name, share, 0.95).ok);
   expect(passes('resnet101:1.5:loopback', [0.92, 0.85, NaN])).toEqual([true, false, false]);
