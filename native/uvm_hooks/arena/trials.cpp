@@ -11,7 +11,7 @@ namespace {
 /// A trial proves nothing if other threads keep blocks mapped, or if it outlasts the patience. It is repeated then, but
 /// a job in which that always happens must not crawl.
 constexpr std::uint8_t kMaxAttempts = 4;
-constexpr Clock::duration kPatience = 1s;
+constexpr Clock::duration kTrialPatience = 1s;
 
 std::uint32_t codeOf(const Launch& launch) { return launch.familyCode != 0 ? launch.familyCode : launch.code; }
 
@@ -37,8 +37,8 @@ void Trials::beginIfDue(const Launch& launch, Ticket& ticket, Lock& lock) {
     return;
   // A collective here may be waiting for another device's next launch.
   const Fences work = Stream::jobWork(card_.context);
-  launch.stream->context() == card_.context ? await(work, lock) : work.awaitFor(kPatience, lock);
-  if (!pollFor(kPatience, lock, [&] { return !ranges_.isLookedUp(); })) return;
+  launch.stream->context() == card_.context ? await(work, lock) : work.awaitFor(kTrialPatience, lock);
+  if (!pollFor(kTrialPatience, lock, [&] { return !ranges_.isLookedUp(); })) return;
   if (concealAll(ticket, [](const Block&) { return true; })) ticket.mappingsAtTrial = ranges_.mappings();
   ticket.onTrial = true;
   ++ongoing_;
@@ -65,11 +65,11 @@ void Trials::end(const Launch& launch, const Ticket& ticket, bool hasRun) {
 }
 
 void Trials::awaitEnd(Lock& lock) const {
-  pollFor(2 * kPatience, lock, [&] { return ongoing_ == 0; });
+  pollFor(2 * kTrialPatience, lock, [&] { return ongoing_ == 0; });
 }
 
 bool Trials::await(const Fences& work, Lock& lock) {
-  if (!config().check) return work.awaitFor(kPatience, lock);
+  if (!config().check) return work.awaitFor(kTrialPatience, lock);
   work.await(lock);
   return true;
 }

@@ -64,7 +64,7 @@ double weight() {
   return value;
 }
 
-Config read() {
+Config readConfig() {
   Config result;
   result.gpuMemory = size("HUVM_GPU_MEMORY");
   result.hostMemory = size("HUVM_HOST_MEMORY");
@@ -103,7 +103,7 @@ Config read() {
 
 const Config& config() {
   // Never destroyed, like all of the hook's state: jobs still call the driver from their own static destructors.
-  static const Config& instance = *new Config(read());
+  static const Config& instance = *new Config(readConfig());
   return instance;
 }
 

@@ -7,7 +7,7 @@ namespace huvm {
 namespace {
 
 /// No queue is this long, unless it holds a kernel that spins until a later launch.
-constexpr Clock::duration kPatience = 20s;
+constexpr Clock::duration kQueuePatience = 20s;
 
 }  // namespace
 
@@ -56,8 +56,8 @@ Scanner* StreamProbe::openScanner() {
 bool StreamProbe::catchUp() {
   // The job may have enqueued what the hook does not count, such as a wait for an event.
   const Fences work(stream_.advance());
-  const Time deadline = Clock::now() + kPatience;
-  while (!work.awaitFor(kPatience, lock_)) {
+  const Time deadline = Clock::now() + kQueuePatience;
+  while (!work.awaitFor(kQueuePatience, lock_)) {
     const BesideCapture scope;
     const CUresult result = driver().streamQuery(stream_.handle());
     if (result != CUDA_ERROR_NOT_READY) check(result);

@@ -8,7 +8,6 @@ namespace huvm {
 namespace {
 
 using Content = Buffer::Content;
-using Kind = Habit::Kind;
 
 /// Stands for all that a kernel reaches through the pointer at `site`.
 Site behind(Site site) { return site | 1; }
@@ -55,7 +54,7 @@ class Sight::Search {
       return sight_.targetsOf(outside.scanPinned(pointer.address, depth), behind(pointer.site));
     };
     Habit& habit = sight_.habits_.at(pointer.site);
-    const bool isVital = habit.kind() != Kind::direct || !targets(Outside::Depth::glance).empty();
+    const bool isVital = habit.kind() != Habit::Kind::direct || !targets(Outside::Depth::glance).empty();
     // Queued work may yet write to it.
     if (!readyToScan(isVital ? Need::vital : isThorough_ ? Need::skippable : Need::none)) return;
     if (!probe_.catchUp()) return nameAll();
@@ -77,7 +76,7 @@ class Sight::Search {
     Habit& habit = sight_.habits_.at(pointer.site);
     if (buffer->content == Content::fresh) {
       // The launch that ends the hold may fill it first.
-      if (habit.kind() >= Kind::suspected) readyToScan(Need::vital);
+      if (habit.kind() >= Habit::Kind::suspected) readyToScan(Need::vital);
       return;
     }
     if (const auto earlier = followed_.find(extent.address); earlier != followed_.end()) {
@@ -86,7 +85,9 @@ class Sight::Search {
     }
     if (buffer->reach && habit.isForeseeable() && followTracked(*buffer, pointer.site)) return;
     const bool isDue = buffer->content == Content::unread || isThorough_;
-    const Need need = isTable || habit.kind() != Kind::direct ? Need::vital : isDue ? Need::skippable : Need::none;
+    const Need need = isTable || habit.kind() != Habit::Kind::direct ? Need::vital
+                      : isDue                                        ? Need::skippable
+                                                                     : Need::none;
     if (readyToScan(need)) scan(extent, pointer.site);
   }
 
