@@ -9,6 +9,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra)
 include_directories(native)
 
+# The linter and the sanitizers set CMAKE_UNITY_BUILD, which merges sources so that headers are parsed less often.
+# Much larger batches slow clang-tidy's bugprone-exception-escape, which follows every call that it can see.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 20)
+
 set(HUVM_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 if(HUVM_SANITIZE)
   add_compile_options(-fsanitize=${HUVM_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
